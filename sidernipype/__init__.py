@@ -1,0 +1,31 @@
+"""Decode fMRI statistical maps in new people, helped by other experiments.
+
+Names are imported on first use, so that the command starts at once.
+"""
+
+from importlib import import_module
+
+from sidernipype._version import __version__
+
+_EXPORTS = {
+    "SIDeR": "learning.estimators",
+    "MSL": "learning.estimators",
+    "MSLEnsemble": "learning.estimators",
+    "hsic": "learning.dependence",
+    "mmd": "learning.dependence",
+    "apply_model": "images.model",
+    "write_examples": "examples",
+    "run_study": "run",
+    "UserError": "errors",
+}
+__all__ = ["__version__", *_EXPORTS]
+
+
+def __getattr__(name: str) -> object:
+    if name not in _EXPORTS:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_EXPORTS[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,301 @@
+"""One analysis, checked and encoded: its maps, its design, and what will be run on it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sidernipype.catalog import METHODS, MSL_PAPER, REFERENCES
+from sidernipype.datasets.labels import find_column
+from sidernipype.datasets.maps import people_of
+from sidernipype.datasets.selection import Selection
+from sidernipype.datasets.tables import as_numbers, parse_numbers
+from sidernipype.errors import DataError, UsageError, listing
+from sidernipype.evaluation.crossval import Scheme
+from sidernipype.evaluation.permutations import between_people, smallest_p
+from sidernipype.evaluation.recipe import Recipe
+from sidernipype.images.matrix import Matrix
+from sidernipype.learning.encoding import codes_of, encode
+from sidernipype.learning.fold import Array, Design, Fold, group_codes
+from sidernipype.learning.registry import check_params
+from sidernipype.names import match
+from sidernipype.options import Options
+
+#: Columns that are categories even if they hold numbers. The first five also mark sites.
+_CATEGORIES = (
+    "site",
+    "scanner",
+    "center",
+    "centre",
+    "dataset",
+    "sex",
+    "gender",
+    "group",
+    "session",
+    "run",
+)
+_FEWEST_PEOPLE = 4
+DEFAULT_PERMUTATIONS = 1000
+
+
+def requested_methods(options: Options) -> list[str]:
+    names = [match(name, [*METHODS, "all"]) or name for name in options.method]
+    if unknown := [name for name in names if name not in (*METHODS, "all")]:
+        raise UsageError(f"--method: there is no {listing(unknown)}. There are {listing(METHODS)}.")
+    return list(METHODS if "all" in names else dict.fromkeys(names))
+
+
+def method_params(options: Options) -> dict[str, dict[str, Any]]:
+    """Checked parameters by method. `sider-alone` has those of `sider`, unless it has its own."""
+    params: dict[str, dict[str, Any]] = {name: {} for name in METHODS}
+    for key, value in options.param.items():
+        method, _, name = key.partition(".")
+        if method not in {*requested_methods(options), *REFERENCES} or not name:
+            raise UsageError(f"--param {key}: write METHOD.NAME=VALUE, for a method in --method.")
+        params[method] |= check_params(method, {name: value})
+    return params | {"sider-alone": params["sider"] | params["sider-alone"]}
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Building one raises if its maps cannot give a meaningful score."""
+
+    selection: Selection
+    options: Options
+
+    def __post_init__(self) -> None:
+        self._check_people()
+        self._check_confounding()
+        _ = self.recipes, self.scheme
+
+    @cached_property
+    def maps(self) -> pd.DataFrame:
+        """The maps in use, in the order of the matrix's rows."""
+        return self.selection.used.reset_index(drop=True)
+
+    @cached_property
+    def target_maps(self) -> pd.DataFrame:
+        return self.maps[(self.maps["_source"] == "") & (self.maps["_label"] != "")]
+
+    @property
+    def classes(self) -> list[str]:
+        """By number. Of two conditions the first is class 1, so that positive values favour it."""
+        conditions = self.selection.conditions
+        return conditions[::-1] if len(conditions) == 2 else conditions
+
+    @property
+    def published(self) -> bool:
+        return self.options.preset == "published"
+
+    @cached_property
+    def skeleton(self) -> Fold:
+        """All maps, the unlabelled ones to be predicted; without a Gram matrix."""
+        maps, covariates = self.maps, self._covariates()
+        text = maps["_label"][maps["_label"] != ""]
+        labels = text.map(self.classes.index) if self.classes else text.map(float)
+        sites = [c for c in covariates if covariates[c].dtype == object and not self._varies(c)]
+        design = Design.of(
+            len(maps),
+            people=codes_of(people_of(maps)),
+            experiments=codes_of(maps["_source"]),
+            runs=codes_of(maps["session"] + "/" + maps["run"]),
+            sites=group_codes(*(codes_of(maps[c]) for c in [*self._site_columns, *sites])),
+            target=(maps["_source"] == "").to_numpy(bool),
+            covariates=encode(covariates),
+        )
+        return Fold(
+            np.empty((0, 0)),
+            np.arange(len(maps)),
+            design,
+            labels.to_numpy(int if self.classes else float)[:, None],
+            len(self.classes) or None,
+        )
+
+    def follows_paper(self, method: str) -> bool:
+        """Beside the MSL paper's methods, which have no such rows, the references keep our defaults."""
+        of_msl_paper = MSL_PAPER.issuperset(self.requested)
+        return self.published and not (of_msl_paper and method not in MSL_PAPER)
+
+    def pools(self, method: str) -> bool:
+        """Whether this method's voxels are standardised over all experiments, as in the paper."""
+        uses_sources = self.selection.sources and METHODS[method].sources != "ignored"
+        return self.follows_paper(method) and bool(uses_sources)
+
+    def fold_on(self, method: str, gram: Array, voxels: Array | None) -> Fold:
+        published = self.follows_paper(method)
+        return replace(self.skeleton, all_gram=gram, all_voxels=voxels, published=published)
+
+    def fold(self, matrix: Matrix, method: str) -> Fold:
+        pooled = self.pools(method)
+        voxels = (
+            np.vstack([b.T for b in matrix.blocks(pooled)])
+            if METHODS[method].has("voxels")
+            else None
+        )
+        return self.fold_on(method, np.load(matrix.gram_file(pooled)), voxels)
+
+    @cached_property
+    def between(self) -> bool:
+        return between_people(self.skeleton)
+
+    @cached_property
+    def n_people(self) -> int:
+        return people_of(self.target_maps).nunique()
+
+    @cached_property
+    def requested(self) -> list[str]:
+        """The methods that were asked for; of `all`, those that apply."""
+        return list(filter(self.runs, requested_methods(self.options)))
+
+    @cached_property
+    def references(self) -> list[str]:
+        """The rows that always stand beside them."""
+        wanted = [r for r in REFERENCES if r != "sider-alone" or self.selection.sources]
+        return [name for name in wanted if name not in self.requested and not self._obstacle(name)]
+
+    @cached_property
+    def recipes(self) -> dict[str, Recipe]:
+        return {name: self.recipe(name) for name in [*self.requested, *self.references]}
+
+    def runs(self, method: str) -> bool:
+        """False for a method that `all` passes over."""
+        return not (match("all", self.options.method) and self._obstacle(method))
+
+    def recipe(self, method: str) -> Recipe:
+        if obstacle := self._obstacle(method):
+            raise UsageError(
+                f"--method {method} cannot run on '{self.selection.name}': {obstacle}."
+            )
+        params = method_params(self.options)[method]
+        if not self.classes and params.get("loss", "square") not in ("square", "auto"):
+            raise UsageError(f"--param {method}.loss: a number is predicted with the square loss.")
+        searches = self.follows_paper(method) and method not in MSL_PAPER
+        search = self.options.search or ("coordinate" if searches else "none")
+        return Recipe(method, params, search, self.options.random_seed)
+
+    @cached_property
+    def scheme(self) -> Scheme:
+        folds, papers = (
+            self.options.folds,
+            {name in MSL_PAPER for name in self.requested if name not in REFERENCES[1:]},
+        )
+        if self.published and folds is None and True in papers:
+            if False in papers:
+                raise UsageError(
+                    "--preset published: the two papers use different folds, and all methods share "
+                    "theirs. Choose with --folds."
+                )
+            folds = "loso"
+        n_folds = self.n_people if folds == "loso" else folds or min(5, self.n_people)
+        if n_folds > self.n_people:
+            raise UsageError(
+                f"--folds {n_folds}: '{self.selection.name}' has {self.n_people} subjects. Use fewer folds."
+            )
+        if self.n_people - -(-self.n_people // n_folds) < 2:
+            raise DataError(
+                f"--folds {n_folds} leaves too few subjects to train on. Use more folds."
+            )
+        repeats = 1 if n_folds == self.n_people else self.options.repeats or 10
+        return Scheme(n_folds, repeats, self.options.random_seed)
+
+    def n_permutations(self, method: str) -> int:
+        if method not in self.requested:
+            return 0
+        if self.options.permutations is not None:
+            return self.options.permutations
+        cheap = METHODS[method].has("batched") and self.recipes[method].search == "none"
+        return DEFAULT_PERMUTATIONS * cheap
+
+    @property
+    def n_sphere_permutations(self) -> int:
+        return (
+            DEFAULT_PERMUTATIONS if self.options.permutations is None else self.options.permutations
+        )
+
+    def smallest_p(self, method: str) -> float:
+        return smallest_p(self.recipes[method].restrict(self.skeleton), self.n_permutations(method))
+
+    def _obstacle(self, name: str) -> str:
+        method = METHODS[name]
+        if method.sources == "required" and not self.selection.sources:
+            return "it needs a source. Add --source"
+        if not self.classes and not method.has("regresses"):
+            return "it cannot predict a number. Use sider or svm"
+        if method.has("paired") and self.between:
+            return "it needs several conditions per person, and each has one. Use sider or svm"
+        if method.has("paired") and name != "svm-centered":
+            kinds = self.target_maps.groupby(people_of(self.target_maps))["_label"].nunique()
+            if (kinds == len(self.classes)).mean() <= 0.5:
+                return "most subjects lack a condition, and it needs them all. Use sider"
+        return ""
+
+    @property
+    def _site_columns(self) -> list[str]:
+        return [c for c in _CATEGORIES[:5] if c in self.maps and c != self.options.label_column]
+
+    def _varies(self, column: str) -> bool:
+        return self.target_maps.groupby(people_of(self.target_maps))[column].nunique().max() > 1
+
+    def _covariates(self) -> pd.DataFrame:
+        """Text or numbers for every map. The unlabelled maps' are never read, so they may be missing."""
+        maps, labelled, columns = self.maps, self.maps["_label"] != "", {}
+        for name in self.options.covariates:
+            column = find_column(maps, name, "--covariates")
+            decoded = self.options.label_column or "condition"
+            if column == find_column(maps, decoded, "--label-column"):
+                raise UsageError(f"--covariates {name}: that is the label itself. Leave it out.")
+            values = maps[column].where(labelled, maps[column].iloc[0])
+            if len(gaps := maps[labelled & (values == "")]):
+                raise DataError(
+                    f"--covariates {name}: there is no value for {listing(gaps['subject'])} of "
+                    f"{listing(gaps['dataset'])}. Fill it in, or leave out the covariate or the subjects."
+                )
+            if (
+                column not in _CATEGORIES
+                and values.nunique() > 2
+                and parse_numbers(values).notna().mean() > 0.5
+            ):
+                numbers = as_numbers(values, f"The covariate '{name}'")
+                columns[column] = numbers.where(labelled, numbers[labelled].mean())
+            else:
+                columns[column] = values.str.casefold().astype(object)
+        return pd.DataFrame(columns, maps.index)
+
+    def _check_people(self) -> None:
+        name, maps = self.selection.name, self.target_maps
+        fewest = _FEWEST_PEOPLE if self.options.folds is None else _FEWEST_PEOPLE - 1
+        if self.n_people < fewest:
+            raise DataError(
+                f"'{name}' has too few subjects with labelled maps: {self.n_people}. Testing on people "
+                f"held out needs at least {fewest}; add subjects."
+            )
+        counts = (
+            people_of(maps).groupby(maps["_label"]).nunique().reindex(self.classes, fill_value=0)
+        )
+        if len(rare := counts.index[counts < 3]):
+            raise DataError(
+                f"In '{name}', too few subjects have {listing(rare)}: {counts.min()}, and 3 are needed. "
+                "Correct the name, add subjects, or choose others with --conditions."
+            )
+        if maps["_label"].nunique() < 2:
+            raise DataError(f"In '{name}', every map has the same label. Decode another column.")
+        for source in self.selection.sources:
+            own = self.maps["_label"][self.maps["_source"] == source]
+            if own.nunique() < max(2, len(self.classes)):
+                raise DataError(
+                    f"The source '{source}' has no usable map of some condition. Drop it."
+                )
+
+    def _check_confounding(self) -> None:
+        maps, covariates = self.target_maps, self._covariates()
+        for column in [
+            *self._site_columns,
+            *(c for c in covariates if covariates[c].dtype == object),
+        ]:
+            if maps.groupby(column)["_label"].nunique().max() == 1 and maps[column].all():
+                raise DataError(
+                    f"In '{self.selection.name}', '{column}' determines the label: a score would only "
+                    f"show that the values of '{column}' differ. Add maps that break the tie."
+                )

@@ -1,0 +1,1 @@
+"""Anything on disk to one table of maps."""

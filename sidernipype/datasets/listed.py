@@ -1,0 +1,90 @@
+"""Maps that a user lists, in a table or as the inputs of a workflow."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from sidernipype.datasets.feat import is_native_zstat
+from sidernipype.datasets.maps import as_maps
+from sidernipype.datasets.participants import join_participants
+from sidernipype.datasets.tables import read_table
+from sidernipype.errors import DataError, UsageError, listing
+
+
+#: The inputs of a workflow, and the columns that they fill.
+LISTS = {
+    "in_files": "path",
+    "labels": "condition",
+    "subjects": "subject",
+    "datasets": "dataset",
+    "experiments": "experiment",
+    "sessions": "session",
+    "runs": "run",
+}
+
+
+def flatten(values: Any) -> list:
+    if isinstance(values, str | os.PathLike) or not isinstance(values, Iterable):
+        return [values]
+    return [leaf for value in values for leaf in flatten(value)]
+
+
+def maps_from_lists(lists: dict[str, Any], covariates_file: str | None) -> pd.DataFrame:
+    if absent := [name for name in list(LISTS)[:3] if lists[name] is None]:
+        raise UsageError(f"The input {listing(absent)} is not set. Give one value for each map.")
+    columns = {name: flatten(values) for name, values in lists.items() if values is not None}
+    n = len(columns["in_files"])
+    if wrong := [f"{name} ({len(values)})" for name, values in columns.items() if len(values) != n]:
+        raise UsageError(
+            f"There are {n} in_files, but not as many {listing(wrong)}. Give one for each."
+        )
+    cells = {
+        LISTS[name]: ["" if pd.isna(v) or v == "n/a" else str(v) for v in values]
+        for name, values in columns.items()
+    }
+    table = pd.DataFrame(cells, dtype=object)
+    table["path"] = [_locate(Path.cwd(), path) for path in table["path"]]
+    if not table["subject"].all():
+        raise UsageError("Some subjects are missing. Give the subject of every map.")
+    return (
+        join_participants(listed_maps(table, "maps"), Path(covariates_file))
+        if covariates_file
+        else listed_maps(table, "maps")
+    )
+
+
+def read_maps_table(path: Path, needs_condition: bool = True) -> pd.DataFrame:
+    table = read_table(path, ["path", "subject", "condition"][: 2 + needs_condition])
+    table = table[(table != "").any(axis=1)].copy()
+    if table.empty:
+        raise DataError(f"{path} lists no maps. Add a row for each.")
+    optional = [c for c in ("experiment", "dataset") if c in table and table[c].any()]
+    for column in ("path", "subject", *optional):
+        if len(gaps := table.index[table[column] == ""]):
+            raise DataError(f"{path} has no {column} on line {listing(gaps)}. Fill it in.")
+    table["path"] = [_locate(path.parent, cell) for cell in table["path"]]
+    return listed_maps(table, path.stem)
+
+
+def listed_maps(table: pd.DataFrame, experiment: str) -> pd.DataFrame:
+    """Maps that a user listed, one to a row."""
+    table = table.copy()
+    if "experiment" not in table or not table["experiment"].any():
+        table["experiment"] = experiment
+    if "space" not in table:
+        table["space"] = table["path"].map(os.path.basename).str.extract(r"(?:^|_)space-([^_.]+)")
+    cifti = table["path"].str.endswith(".dscalar.nii")
+    table["_row"] = table.get("map", table.get("condition", table["path"])).where(cifti, "")
+    native = "is in its subject's own space. Give the folder of FEAT results as the input instead"
+    table["_problem"] = [native if is_native_zstat(path) else "" for path in table["path"]]
+    return as_maps(table)
+
+
+def _locate(folder: Path, cell: str) -> str:
+    path = folder / os.path.expanduser(cell)
+    if "\\" in cell and not os.path.lexists(path):  # typed on Windows
+        path = folder / cell.replace("\\", "/")
+    return os.path.join(os.path.realpath(path.parent), path.name)

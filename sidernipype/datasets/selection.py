@@ -1,0 +1,267 @@
+"""From a study to the maps of each of its analyses."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from sidernipype.datasets.choosing import (
+    check_one_origin,
+    choose_space,
+    choose_statistic,
+    choose_variant,
+    usable,
+)
+from sidernipype.datasets.discovery import find_maps, is_table
+from sidernipype.datasets.jobs import assign_paths
+from sidernipype.datasets.labels import assign_labels, rename_conditions
+from sidernipype.datasets.maps import IDENTITY, people_of
+from sidernipype.errors import DataError, UsageError, listing, raise_together
+from sidernipype.names import capitalized, file_labels, match, subject_key
+from sidernipype.options import Inputs, Options
+from sidernipype.study import Study
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The maps of one analysis, used or left out. `conditions` is empty for regression.
+
+    Besides the columns of `maps`, each has `_source` (empty for the target's) and `_label`.
+    """
+
+    name: str
+    target: str
+    sources: list[str]
+    conditions: list[str]
+    maps: pd.DataFrame
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"maps": self.maps.to_dict("list")}
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Selection":
+        return cls(**content | {"maps": pd.DataFrame(content["maps"], dtype=object)})
+
+    @property
+    def used(self) -> pd.DataFrame:
+        """In one order, whatever the input's: labelled target, sources, then unlabelled."""
+        rows = usable(self.maps)
+        keys = rows.assign(_last=rows["_label"] == "", _person=people_of(rows))
+        order = ["_last", "_source", "_person", "session", "run", "trial", "_label", "path", "_row"]
+        return rows.loc[keys.sort_values(order).index]
+
+
+@dataclass(frozen=True)
+class Part:
+    """One experiment's maps. `any_number`: all its conditions are meant, however many."""
+
+    name: str
+    maps: pd.DataFrame
+    any_number: bool = True
+    conditions: dict[str, list[str]] | None = None
+
+    def chosen(self, stat: str | None, conditions: list[str]) -> pd.DataFrame:
+        check_one_origin(self.maps, self.name)
+        theirs = [name for names in (self.conditions or {}).values() for name in names]
+        return choose_statistic(self.maps, stat, theirs or conditions)
+
+
+def check_problems(maps: pd.DataFrame) -> list[DataError]:
+    rows = usable(maps)[usable(maps)["_problem"] != ""]
+    return [
+        DataError(f"{path} {problem}.") for path, problem in rows[["path", "_problem"]].to_numpy()
+    ]
+
+
+def select(
+    target: Part, sources: list[Part], options: Options, inputs: Inputs, name: str | None = None
+) -> Selection:
+    conditions = options.conditions or (
+        [] if options.label_column else list(target.conditions or {})
+    )
+    taken = {index for source in sources for index in source.maps.index}
+    if taken >= set(target.maps.index):
+        raise UsageError(f"'{target.name}' cannot be its own source. Name another with --source.")
+    parts = [replace(target, maps=target.maps[~target.maps.index.isin(taken)]), *sources]
+    chosen = [part.chosen(inputs.stat, conditions) for part in parts]
+    tables = [
+        rename_conditions(maps, part.conditions or {}, part.name).assign(
+            _source=part.name if i else ""
+        )
+        for i, (part, maps) in enumerate(zip(parts, chosen))
+    ]
+    maps = pd.concat(tables).rename_axis("_found").reset_index().assign(_target=target.name)
+    maps = choose_space(maps, inputs.space)
+    raise_together([*check_problems(maps[maps["condition"] == ""])])  # they hide their conditions
+    maps, classes = assign_labels(maps, options, conditions, target.any_number)
+    names = [source.name for source in sources]
+    joined = "And".join(capitalized(source.split(":", 1)[-1]) for source in names)
+    name = name or target.name + (f"From{joined}" if sources else "")
+    return Selection(name, target.name, names, classes, choose_variant(maps))
+
+
+def select_listed(maps: pd.DataFrame, options: Options) -> Selection:
+    """For a workflow's lists: the experiments other than the target are its sources."""
+    parts = {name: Part(name, rows) for name, rows in maps.groupby("experiment")}
+    names = [match(name, parts) for name in options.task + options.source]
+    if None in names or len(options.task) > 1 or (len(parts) > 1 and not options.task):
+        raise UsageError(f"Set target to one of the experiments, which are {listing(parts)}.")
+    target = names[0] if options.task else next(iter(parts))
+    sources = names[len(options.task) :] or [name for name in parts if name != target]
+    selection = select(parts[target], [parts[name] for name in sources], options, Inputs())
+    raise_together([*check_problems(selection.maps)])
+    return selection
+
+
+class Catalogue:
+    """Every map of a study's datasets, in one table, and the experiments by name."""
+
+    def __init__(self, study: Study, output_dir: Path) -> None:
+        self.study, inputs = study, study.inputs
+        others = Inputs(
+            confounds=inputs.confounds,
+            smoothing_fwhm=inputs.smoothing_fwhm,
+            per_trial=inputs.per_trial,
+        )
+        # A place is a dataset or table, with the folders to take its results from.
+        own = {
+            name: (e.path, tuple(e.derivatives or inputs.derivatives))
+            for name, e in study.experiments.items()
+        }
+        own = own or {"": (study.path, tuple(inputs.derivatives))}
+        extra = {name: (path, ()) for name, path in inputs.dataset.items()}
+        places = {place: others for place in extra.values()} | {
+            place: inputs for place in own.values()
+        }
+        names = _dataset_names([path for path, _ in places], inputs.dataset)
+        labelled = not any(options.label_column for _, options in study.analyses)
+        tables = {}
+        for (path, derivatives), settings in places.items():
+            dataset = names[path.resolve()]
+            folder = output_dir
+            if path != study.path:
+                folder = output_dir / "datasets" / file_labels(names.values())[dataset]
+            maps = find_maps(
+                path, replace(settings, derivatives=list(derivatives)), folder, labelled
+            )
+            maps = assign_paths(maps.assign(dataset=maps["dataset"].replace("", dataset)), folder)
+            tables[path, derivatives] = maps.assign(_place=len(tables))
+        self.maps = pd.concat(tables.values(), ignore_index=True).astype(object).fillna("")
+        self._places = {
+            place: self.maps[self.maps["_place"] == i] for i, place in enumerate(tables)
+        }
+        self._own, self._extra = own, extra
+        found = {subject_key(s) for place in own.values() for s in self._places[place]["subject"]}
+        if unknown := [s for s in inputs.participant_label if subject_key(s) not in found]:
+            raise UsageError(
+                f"--participant-label: {study.path} has no maps of {listing(unknown)}."
+            )
+        if not found:
+            raise DataError(
+                f"{study.path} has no map of a single subject, or none that the filter admits."
+            )
+
+    def experiments(self) -> list[str]:
+        """The input's, other than those of which nothing can be used."""
+        if self.study.experiments:
+            return [name for name, place in self._own.items() if len(self._places[place])]
+        maps = self._places[self._own[""]]
+        return sorted(set((usable(maps) if len(usable(maps)) else maps)["experiment"]))
+
+    def part(self, name: str) -> Part:
+        """The experiment TASK or NAME:TASK."""
+        prefix, colon, task = name.partition(":")
+        if colon and prefix in self._extra:
+            return self._part(self._extra[prefix], task, prefix=prefix)
+        if self.study.experiments:
+            if (found := match(name, self.study.experiments)) is None:
+                raise UsageError(
+                    f"{self.study.path.name} has no experiment '{name}'. It has {listing(self.study.experiments)}."
+                )
+            experiment = self.study.experiments[found]
+            part = self._part(self._own[found], experiment.task, fallback=found)
+            return replace(part, name=found, conditions=experiment.conditions)
+        if colon and not match(name, self.experiments()):
+            if prefix not in set(self.maps["dataset"]):
+                raise UsageError(
+                    f"'{name}': there is no dataset '{prefix}'. Add --dataset {prefix}=PATH."
+                )
+            return self._part(self._own[""], task, prefix=prefix, dataset=prefix)
+        return self._part(self._own[""], name)
+
+    def _part(
+        self,
+        place: tuple,
+        task: str | None,
+        prefix: str = "",
+        dataset: str = "",
+        fallback: str = "",
+    ) -> Part:
+        maps = self._places[place]
+        maps = maps[maps["dataset"] == dataset] if dataset else maps
+        tasks = sorted(set(maps["experiment"]))
+        found = tasks[0] if not task and len(tasks) == 1 else match(task or fallback, tasks)
+        if found is None:
+            raise UsageError(
+                f"{place[0]} has no task '{task or fallback}'. It has {listing(tasks)}."
+            )
+        name = f"{prefix}:{found}" if prefix else found
+        return Part(name, maps[maps["experiment"] == found], is_table(place[0]))
+
+    def analyses(self) -> list[tuple[Selection, Options]]:
+        planned = []
+        for name, options in self.study.analyses:
+            sources = list({part.name: part for part in map(self.part, options.source)}.values())
+            names = options.task or [
+                e for e in self.experiments() if e not in [s.name for s in sources]
+            ]
+            if not names:
+                raise UsageError("Every experiment is a source. Name the target with --task.")
+            for target in {part.name: part for part in map(self.part, names)}.values():
+                own_name = name and (name if len(names) == 1 else name + capitalized(target.name))
+                selection = select(target, sources, options, self.study.inputs, own_name)
+                planned.append((selection, replace(options, task=[target.name])))
+        return _distinct(planned)
+
+    def participant_maps(self) -> pd.DataFrame:
+        """The input's maps that the participant level makes: of every condition, unless named."""
+        inputs, options = self.study.inputs, self.study.analyses[0][1]
+        named = (
+            [*options.task, *options.source] if options.task and not self.study.experiments else []
+        )
+        parts = [self.part(name) for name in named or self.experiments()]
+        own = [p for p in parts if p.name.partition(":")[0] not in self._extra]
+        tables = []
+        for part in own:
+            check_one_origin(part.maps, part.name)
+            maps = choose_statistic(part.maps, inputs.stat, []) if inputs.stat else part.maps
+            spaced = choose_space(maps, inputs.space)
+            tables += [choose_variant(rows.copy()) for _, rows in spaced.groupby("_stat")]
+        return pd.concat(tables).drop_duplicates(["path", *IDENTITY])
+
+
+def _dataset_names(paths: list[Path], given: dict[str, Path]) -> dict[Path, str]:
+    """A name for each dataset. Two paths to the same place are the same people."""
+    names = {path.resolve(): name for name, path in given.items()}
+    for path in paths:
+        if (real := path.resolve()) not in names:
+            name = real.name if real.is_dir() else real.stem
+            while name in names.values():
+                name = f"{name}+"
+            names[real] = name
+    return names
+
+
+def _distinct(planned: list[tuple[Selection, Options]]) -> list[tuple[Selection, Options]]:
+    """Number the analyses that would share a name."""
+    taken: list[str] = []
+    for selection, _ in planned:
+        name, number = selection.name, 1
+        while name in taken:
+            name = f"{selection.name}{(number := number + 1)}"
+        taken.append(name)
+    return [
+        (replace(selection, name=name), options)
+        for (selection, options), name in zip(planned, taken)
+    ]

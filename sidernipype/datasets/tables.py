@@ -1,0 +1,86 @@
+"""Delimited text as people save it. Every cell stays text, and a missing one is empty."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from sidernipype.errors import DataError, listing
+from sidernipype.files import read_text
+
+_SYNONYMS = {"participant_id": "subject", "participant": "subject", "task": "experiment"}
+
+
+def column_key(name: str) -> str:
+    return re.sub(r"[\s-]+", "_", name.strip().casefold()).lstrip("_")
+
+
+def read_table(path: str | Path, required: Sequence[str]) -> pd.DataFrame:
+    """The rows below the first line that has the required columns, indexed by line number."""
+    text, nearest = read_text(path), list[str]()
+    for delimiter in "\t;,":
+        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
+        try:
+            for cells in reader:
+                header = _header(cells)
+                if set(required) <= set(header):
+                    return _body(path, header, {reader.line_num: row for row in reader})
+                nearest = max(nearest, header, key=lambda h: (len(set(required) & set(h)), len(h)))
+        except csv.Error as error:
+            raise DataError(f"{path} is not a table of text: {error}.") from None
+    raise DataError(
+        f"{path} lacks the column {listing(c for c in required if c not in nearest)}. It needs "
+        f"{listing(required)}, separated by tabs, commas or semicolons."
+    )
+
+
+def _header(cells: list[str]) -> list[str]:
+    keys = [column_key(cell) for cell in cells]
+    return [key if _SYNONYMS.get(key) in keys else _SYNONYMS.get(key, key) for key in keys]
+
+
+def _body(path: str | Path, header: list[str], lines: dict[int, list[str]]) -> pd.DataFrame:
+    if repeated := [name for name in header if name and header.count(name) > 1]:
+        raise DataError(f"{path} has the column {listing(repeated)} twice. Rename one.")
+    rows = {}
+    for number, cells in lines.items():
+        row = ["" if cell.strip().lower() == "n/a" else cell.strip() for cell in cells]
+        if any(row[len(header) :]) or any("\n" in cell and "\t" in cell for cell in row):
+            raise DataError(f"Line {number} of {path} does not fit the header. Check its quotes.")
+        if any(map(str.strip, cells)) and not (
+            column_key(row[0]) in (header[0], *_SYNONYMS) and _header(cells) == header
+        ):
+            rows[number] = (row + [""] * len(header))[: len(header)]
+    table = pd.DataFrame(list(rows.values()), list(rows), header, dtype=object)
+    return table.loc[:, [bool(name) for name in header]]
+
+
+def parse_numbers(values: pd.Series) -> pd.Series:
+    """Floats, with a decimal point or comma; NaN for whatever is no finite number."""
+    text = values.astype(str).str.replace("−", "-").str.replace(",", ".")
+    return pd.to_numeric(text, errors="coerce").astype(float).replace([np.inf, -np.inf], np.nan)
+
+
+def as_numbers(values: pd.Series, what: str) -> pd.Series:
+    """Floats, NaN where missing, or an error that names a cell which is no clear number."""
+    numbers = parse_numbers(values)
+    if len(wrong := values[numbers.isna() & (values != "")]):
+        raise DataError(f"{what} holds {listing(wrong)} among numbers. Write a number, or n/a.")
+    commas = values.str.contains(",")
+    grouped = values.str.fullmatch(r"[1-9]\d{0,2},\d{3}")
+    if commas.any() and grouped[commas].all() and (numbers[~commas].abs() >= 100).any():
+        raise DataError(
+            f"In {what}, the comma of '{values[commas].iloc[0]}' could mark decimals or thousands. "
+            "Write numbers with a decimal point and no separators."
+        )
+    return numbers
+
+
+def to_tsv(table: pd.DataFrame) -> bytes:
+    """As BIDS writes it: tabs, and n/a for what is missing."""
+    filled = table.where(table.notna() & (table != ""))
+    return filled.to_csv(sep="\t", index=False, na_rep="n/a", float_format="%.6g").encode()

@@ -1,0 +1,1 @@
+"""Arrays only: folds, search, permutations and statistics."""

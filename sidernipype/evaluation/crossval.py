@@ -1,0 +1,105 @@
+"""Cross-validation over whole people."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from sidernipype.evaluation.recipe import Params, Recipe
+from sidernipype.learning.covariates import seen_maps
+from sidernipype.learning.fold import Array, Fit, Fold, decide
+from sidernipype.learning.scoring import score
+from sidernipype.learning.splits import split_people
+
+
+@dataclass(frozen=True)
+class Scheme:
+    """How people are split. The folds depend on the people and the seed, never on the method."""
+
+    n_folds: int = 5
+    repeats: int = 10
+    seed: int = 0
+
+    def draw(self, fold: Fold, draw: int = 0, *, stratify: bool = True) -> list[list[Array]]:
+        """For each repeat, the people of each fold."""
+        rng = np.random.default_rng([self.seed, draw])
+        return [
+            split_people(fold, self.n_folds, rng, stratify=stratify) for _ in range(self.repeats)
+        ]
+
+
+@dataclass
+class HeldOut:
+    """What cross-validation predicted for the n labelled target maps, in their order."""
+
+    folds: Array  # (repeats, n)
+    decisions: Array  # (repeats, n, c)
+    single: Array  # (repeats, n, c), with no held-out person adapted to
+    training_means: Array  # (repeats, n, c), the mean decision on each map's training fold
+    adapted: bool = False
+    models: list[Array] = field(default_factory=list)  # per fold: duals over all maps, or weights
+    notes: list[dict[str, Array]] = field(default_factory=list)
+    params: list[Params] = field(default_factory=list)
+
+
+def mean_score(fold: Fold, decisions: Array) -> float:
+    """The score of (repeats, n, c) decisions on the labelled target maps."""
+    rows = fold.target_train
+    predicted = decide(decisions.transpose(1, 2, 0), fold.n_classes)
+    return float(
+        score(fold.labels[rows], predicted, fold.design.people[rows], fold.n_classes).mean()
+    )
+
+
+def model_of(fit: Fit, fold: Fold) -> Array | None:
+    """A linear fit's dual coefficients over all maps of the analysis, or its voxel weights."""
+    if fit.dual is None:
+        return fit.weights
+    dual = np.zeros((len(fold.all_gram), fit.dual.shape[1]))
+    dual[fold.rows] = fit.dual
+    return dual
+
+
+def cross_validate(everyone: Fold, recipe: Recipe, scheme: Scheme) -> HeldOut:
+    everyone = recipe.restrict(everyone)
+    shape = (scheme.repeats, len(everyone.target_train), everyone.targets.shape[1])
+    result = HeldOut(np.zeros(shape[:2], int), *np.zeros((3, *shape)))
+    for repeat, splits in enumerate(scheme.draw(everyone)):
+        for number, people in enumerate(splits):
+            fold, rows = everyone.hold_out(people)
+            test, tuned = np.searchsorted(everyone.target_train, rows), recipe.tuned(fold)
+            fit = tuned.fit(fold)
+            result.folds[repeat, test] = number
+            result.decisions[repeat, test] = fit.decisions[fold.n_train :, :, 0]
+            single = fit.decisions[:, :, 0]
+            if recipe.info.has("adapts") and seen_maps(fold)[fold.n_train :].any():
+                result.adapted |= not (fold.published and recipe.method.startswith("msl"))
+                single = _unadapted(fit, fold, tuned)
+            result.single[repeat, test] = single[fold.n_train :]
+            result.training_means[repeat, test] = single[fold.target_train].mean(axis=0)
+            if (model := model_of(fit, fold)) is not None:
+                result.models.append(model.astype(np.float32))
+            result.notes.append(
+                {k: v for k, v in fit.notes.items() if k != "coef"} | {"test": test}
+            )
+            result.params.append(tuned.params)
+    return result
+
+
+def _unadapted(fit: Fit, fold: Fold, recipe: Recipe) -> Array:
+    if recipe.info.has("centers") and fit.dual is not None:
+        return fold.gram @ fit.dual + fit.intercept(fold)
+    return recipe.fit(replace(fold, adapt=False)).decisions[:, :, 0]
+
+
+def cross_scores(everyone: Fold, recipe: Recipe, repeats: list[list[Array]]) -> Array:
+    """(P,) the score alone, for each column of labels."""
+    everyone = recipe.restrict(everyone)
+    rows, total = everyone.target_train, np.zeros(everyone.labels.shape[1])
+    for splits in repeats:
+        predicted = np.zeros_like(everyone.labels)
+        for people in splits:
+            fold, test = everyone.hold_out(people)
+            predicted[test] = decide(recipe.decisions(fold)[fold.n_train :], fold.n_classes)
+        people = everyone.design.people[rows]
+        total += score(everyone.labels[rows], predicted[rows], people, everyone.n_classes)
+    return total / len(repeats)

@@ -1,0 +1,74 @@
+"""The numbers behind the two papers' figures."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from sidernipype.evaluation.crossval import Scheme, cross_scores, cross_validate
+from sidernipype.evaluation.recipe import Recipe
+from sidernipype.learning.fold import Array, Fold, decide, one_hot
+from sidernipype.learning.kernels import base_kernel, spread
+from sidernipype.learning.scoring import score
+from sidernipype.learning.sider import published_kernel
+from sidernipype.learning.interior import interior_point
+from sidernipype.learning.voting import vote
+
+POOL = 500
+ENSEMBLE_SIZES = (1, 2, 5, 10, 20, 50, 100)
+
+
+def sensitivity(fold: Fold, recipe: Recipe, scheme: Scheme, name: str) -> dict[float, float]:
+    """The score against C or λ̃, over the paper's ranges, with the other at its default."""
+    if fold.published:  # the paper fixes λ = 1, and λ̃ = λ / (n − 1)²
+        unit = 1 / (len(fold.rows) - 1) ** 2
+        recipe = recipe.fixing(**{"hsic_weight": unit} | recipe.params)
+    else:
+        unit = 10.0
+    values = np.logspace(-3, 4, 8) if name == "C" else np.r_[0, np.logspace(-2, 2, 5)] * unit
+    repeats = scheme.draw(fold)
+    return {float(v): cross_scores(fold, recipe.fixing(**{name: v}), repeats)[0] for v in values}
+
+
+def learning_curve(fold: Fold, recipe: Recipe, seed: int, n_draws: int = 20) -> dict[int, float]:
+    """The score against the number of labelled target people, on all the others."""
+    fold, rng = recipe.restrict(fold), np.random.default_rng(seed)
+    people = np.unique(fold.design.people[fold.target_train])
+    curve = {}
+    for size in np.unique(np.linspace(2, max(2, 0.8 * len(people)), 6).astype(int)):
+        scores = []
+        for _ in range(n_draws):
+            few, test = fold.hold_out(rng.permutation(people)[size:])
+            predicted = decide(recipe.fixing().fit(few).decisions[few.n_train :], fold.n_classes)
+            scores.append(
+                score(fold.labels[test], predicted, fold.design.people[test], fold.n_classes)
+            )
+        curve[int(size)] = float(np.mean(scores))
+    return curve
+
+
+def convergence(fold: Fold, C: float = 1.0, max_steps: int = 15) -> list[tuple[float, float]]:
+    """The primal and dual cost of eq. 14, with λ = 1, at each step of the interior-point method."""
+    fold = replace(fold, published=True).only(fold.train)
+    gram = published_kernel(base_kernel(fold), fold, 1 / (fold.n_train - 1) ** 2).matrix
+    signs, gram = fold.targets[:, 0, 0], gram / spread(gram)
+    box = np.minimum(C * signs, 0), np.maximum(C * signs, 0)
+    costs = [interior_point(gram, signs, *box, None, steps)[2] for steps in range(1, max_steps + 1)]
+    return list(dict.fromkeys(costs))
+
+
+def ensemble_sizes(fold: Fold, recipe: Recipe, scheme: Scheme, n_draws: int = 100) -> Array:
+    """(sizes, draws, people): each person's accuracy under ensembles drawn from one pool."""
+    pooled = recipe.fixing(n_estimators=POOL, n_diverse=None)
+    notes = cross_validate(fold, pooled, replace(scheme, repeats=1)).notes
+    rows, rng = fold.target_train, np.random.default_rng(scheme.seed)
+    labels, voting = fold.labels[rows, 0], recipe.params.get("voting", "soft")
+    hits = np.zeros((len(ENSEMBLE_SIZES), n_draws, len(rows)))
+    for size, draws in zip(ENSEMBLE_SIZES, hits):
+        for draw in draws:
+            chosen = rng.choice(POOL, size, replace=False)
+            for note in notes:
+                members = note["members"].take(chosen, axis=2, mode="wrap")
+                predicted = decide(vote(members, fold.n_classes, voting), fold.n_classes)
+                draw[note["test"]] = predicted == labels[note["test"]]
+    owners = one_hot(fold.design.people[rows])
+    return hits @ owners / owners.sum(axis=0)

@@ -1,0 +1,100 @@
+"""A method with its parameters, and the search that tunes them on training people."""
+
+from dataclasses import dataclass, field, replace
+from itertools import product
+from typing import Any, Self
+
+import numpy as np
+
+from sidernipype.catalog import METHODS, Method
+from sidernipype.learning.fold import Array, Fit, Fold, decide
+from sidernipype.learning.registry import function_of, parameters_of
+from sidernipype.learning.scoring import score
+from sidernipype.learning.splits import split_people
+
+Params = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`search` is "coordinate", "grid" or "none". Parameters in `params` are never searched."""
+
+    method: str
+    params: Params = field(default_factory=dict)
+    search: str = "none"
+    seed: int = 0
+
+    @property
+    def info(self) -> Method:
+        return METHODS[self.method]
+
+    def restrict(self, fold: Fold) -> Fold:
+        """The maps that this method reads."""
+        return fold.only(fold.design.target) if self.info.sources == "ignored" else fold
+
+    def fit(self, fold: Fold) -> Fit:
+        """Fit with the parameters as they stand, to each column of labels."""
+        seed = {"random_state": self.seed} if "random_state" in parameters_of(self.method) else {}
+        return function_of(self.method)(fold, **(seed | self.params))
+
+    def decisions(self, fold: Fold) -> Array:
+        """(maps, c, P) after tuning and fitting anew for each column of labels."""
+        if self.info.has("batched") and self.search == "none":
+            return self.fit(fold).decisions
+        singles = (replace(fold, labels=labels[:, None]) for labels in fold.labels.T)
+        return np.dstack([self.tuned(one).fit(one).decisions for one in singles])
+
+    def fixing(self, **params: Any) -> Self:
+        return replace(self, params=self.params | params, search="none")
+
+    def tuned(self, fold: Fold) -> Self:
+        """The recipe with its best parameters on ten 80/20 splits of the training people."""
+        grid = {name: values for name, values in self.info.grid.items() if name not in self.params}
+        if self.search == "none" or not grid:
+            return self
+        chosen = {name: parameters_of(self.method)[name].default for name in grid}
+        if fold.published and "hsic_weight" in grid:  # the paper searches λ = λ̃ (n − 1)²
+            grid["hsic_weight"] = [w / (len(fold.rows) - 1) ** 2 for w in grid["hsic_weight"]]
+            chosen["hsic_weight"] = 1 / (len(fold.rows) - 1) ** 2
+        rng = np.random.default_rng(self.seed)
+        splits = split_people(fold, 5, rng) + split_people(fold, 5, rng)
+        for stage in [list(grid)] if self.search == "grid" else [[name] for name in grid]:
+            # Of equally good candidates, the first wins: the one nearest to the present values.
+            axes = [sorted(grid[k], key=lambda v, k=k: abs(np.log(v / chosen[k]))) for k in stage]  # type: ignore[misc]
+            candidates = [chosen | dict(zip(stage, values)) for values in product(*axes)]
+            chosen = candidates[int(self._scores(fold, splits, candidates).round(9).argmax())]
+        return self.fixing(**chosen)
+
+    def _scores(self, fold: Fold, splits: list[Array], candidates: list[Params]) -> Array:
+        owners = fold.design.people[: fold.n_train]
+        held = np.array([np.isin(owners, people) for people in splits])
+        held &= fold.design.target[: fold.n_train]
+        hinge = fold.n_classes and self.params.get("loss", "hinge") == "hinge"
+        if fold.published and self.info.has("blind") and hinge:
+            decisions = self._together(fold, held, candidates)
+        else:
+            inner = [fold.hold_out(people)[0] for people in splits]
+            decisions = np.dstack(
+                [
+                    np.vstack([self.fixing(**c).fit(f).decisions[f.n_train :] for f in inner])
+                    for c in candidates
+                ]
+            )
+        rows = np.nonzero(held)[1]
+        predicted = decide(decisions, fold.n_classes)
+        return score(fold.labels[rows], predicted, owners[rows], fold.n_classes)
+
+    def _together(self, fold: Fold, held: Array, candidates: list[Params]) -> Array:
+        """Where no label shapes the kernel, every split and every C is a column of one problem."""
+        split, rows = np.nonzero(held)
+        groups: dict[tuple, list[int]] = {}
+        for index, candidate in enumerate(candidates):
+            groups.setdefault(tuple((candidate | {"C": 1.0}).items()), []).append(index)
+        decisions = np.empty((len(rows), fold.targets.shape[1], len(candidates)))
+        for params, indices in groups.items():
+            costs = np.hstack([~held.T * (self.params | candidates[i])["C"] for i in indices])
+            many = replace(fold, labels=fold.labels.repeat(costs.shape[1], 1), costs=costs)
+            answer = self.fixing(**dict(params)).fit(many).decisions
+            for position, index in enumerate(indices):
+                decisions[:, :, index] = answer[rows, :, position * len(held) + split]
+        return decisions

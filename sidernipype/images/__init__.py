@@ -1,0 +1,1 @@
+"""Maps to a matrix and back: grids, registration, first-level models, masks."""

@@ -1,0 +1,81 @@
+"""The maps of an analysis on disk, standardised a block of voxels at a time as they are read."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray as Array
+
+from sidernipype.images.grids import Grid
+
+_BLOCK_BYTES = 1 << 27
+_WIDEST_BLOCK = 4096
+
+
+@dataclass
+class Matrix:
+    """Rows are the target's labelled maps, then each source's, then the unlabelled ones.
+
+    sizes: the number of labelled maps of the target and of each source.
+    Voxels are standardised within each experiment, over its labelled maps, or if `pooled` over
+    those of all experiments. Unlabelled maps are the target's. A constant voxel becomes zero.
+    """
+
+    path: Path
+    grid: Grid
+    index: Array
+    sizes: list[int]
+    n_maps: int
+    coverage: dict[str, int] = field(default_factory=dict)
+
+    def blocks(self, pooled: bool = False, target_only: bool = False) -> Iterator[Array]:
+        return (block for block, _, _ in self.scaled_blocks(pooled, target_only))
+
+    def scaled_blocks(
+        self, pooled: bool = False, target_only: bool = False
+    ) -> Iterator[tuple[Array, Array, Array]]:
+        """(maps, some voxels), with the mean that the target's maps lost and the factor on them."""
+        n, n_voxels = self.sizes[0] if target_only else self.n_maps, len(self.index)
+        width = min(_WIDEST_BLOCK, _BLOCK_BYTES // (4 * n))
+        with open(self.path, "rb", buffering=0) as file:
+            for start in range(0, n_voxels, width):
+                block = np.empty((n, min(width, n_voxels - start)), np.float32)
+                for number, row in enumerate(block):
+                    file.seek(4 * (number * n_voxels + start))
+                    file.readinto(row.data)
+                yield block, *self._standardize(block, pooled)
+
+    def columns(
+        self, voxels: Array | slice, pooled: bool = False, target_only: bool = False
+    ) -> Array:
+        """(maps, these voxels), in memory."""
+        stored = np.memmap(self.path, np.float32, "r", shape=(self.n_maps, len(self.index)))
+        block = np.array(stored[: self.sizes[0] if target_only else None, voxels], order="C")
+        self._standardize(block, pooled)
+        return block
+
+    def _standardize(self, block: Array, pooled: bool) -> tuple[Array, Array]:
+        sizes = [sum(self.sizes)] if pooled else self.sizes
+        *groups, unlabelled = np.split(block, np.cumsum(sizes))
+        moments = []
+        for group in filter(len, groups):
+            mean = group.mean(axis=0, dtype=float).astype(np.float32)
+            group -= mean
+            deviation = np.sqrt(np.einsum("ij,ij->j", group, group) / len(group))
+            varies = deviation > 1e-6 * np.abs(mean)
+            factor = np.divide(1, deviation, out=np.zeros_like(deviation), where=varies)
+            group *= factor
+            moments.append((mean, factor))
+        unlabelled -= moments[0][0]
+        unlabelled *= moments[0][1]
+        return moments[0]
+
+    def gram_file(self, pooled: bool) -> Path:
+        return self.path.with_name("gram_pooled.npy" if pooled else "gram.npy")
+
+    def save(self, values: Array, stem: Path, outside: float = 0.0) -> list[Path]:
+        """Write values at the mask's voxels as an image in the target's format."""
+        full = np.full(self.grid.size, outside, np.float32)
+        full[self.index] = values
+        return self.grid.save(full, stem)

@@ -1,0 +1,92 @@
+"""Apply a shared model: an image in the maps' units, and a sidecar with the intercept."""
+
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from sidernipype.errors import DataError, UsageError, UserError, raise_together
+from sidernipype.files import read_json
+from sidernipype.images.grids import sampler
+from sidernipype.images.participant import sidecar_of
+from sidernipype.images.reading import MapFile, read_map
+from sidernipype.names import subject_key
+
+FORMAT_VERSION = 1
+
+
+def apply_model(
+    model: str | Path,
+    maps: Sequence[str | Path | MapFile],
+    subjects: Sequence[str] | None = None,
+) -> pd.DataFrame:
+    """Predict new maps, on any grid of the model's space, in the units it was trained on.
+
+    model: a `stat-model` image or its sidecar; with more than two conditions, any one of the set.
+    subjects: if given, each person's decisions are centred, which assumes that they have the usual
+        mix of conditions. A person with one map is never centred.
+    Returns a row for each map: `path`, `predicted`, `decision`.
+    """
+    folder = Path(model).parent
+    own = sidecar_of(folder / Path(model).name.replace("_hemi-L", "").replace("_hemi-R", ""))
+    description = read_json(own)
+    if "Intercept" not in description:
+        raise DataError(f"{model} is not a model. Give the image whose name has stat-model.")
+    if (version := description.get("FormatVersion")) != FORMAT_VERSION:
+        raise DataError(
+            f"{own} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade."
+        )
+    if subjects is not None and len(subjects) != len(maps):
+        raise UsageError(
+            f"There are {len(subjects)} subjects for {len(maps)} maps. Give one for each."
+        )
+    if subjects is not None and description["MeanDecision"] is None:
+        raise UsageError(
+            f"{model} predicts one label per person, which centring would erase. Do not centre."
+        )
+    sidecars = [folder / name for name in description["Set"]] if description["Set"][1:] else [own]
+    parts = [read_json(path) for path in sidecars]
+    images = [read_map(_image_of(path, part["Images"])) for path, part in zip(sidecars, parts)]
+    files = [file if isinstance(file, MapFile) else MapFile(str(file)) for file in maps]
+    decisions = _products(images, files) + [part["Intercept"] for part in parts]
+    if subjects is not None:
+        by_person = pd.DataFrame(decisions).groupby([subject_key(str(s)) for s in subjects])
+        shift = by_person.transform("mean") - [part["MeanDecision"] for part in parts]
+        decisions -= shift.to_numpy() * (by_person[0].transform("size").to_numpy()[:, None] > 1)
+    if description["Negative"] is None and len(parts) == 1:
+        predicted = decisions[:, 0]
+    elif len(parts) == 1:
+        predicted = np.where(decisions[:, 0] > 0, description["Positive"], description["Negative"])
+    else:
+        predicted = np.array([part["Positive"] for part in parts])[decisions.argmax(axis=1)]
+    paths = [file.path for file in files]
+    return pd.DataFrame({"path": paths, "predicted": predicted, "decision": decisions.max(axis=1)})
+
+
+def _image_of(sidecar: Path, names: list[str]) -> MapFile:
+    """A single image is found by its sidecar's name, so that the two can be renamed."""
+    if len(names) > 1 or "_hemi-" in names[0]:
+        return MapFile(*(str(sidecar.with_name(name)) for name in names))
+    return MapFile(str(sidecar.with_name(f"{sidecar.stem}.{names[0].split('.', 1)[1]}")))
+
+
+def _products(images: list, files: list[MapFile]) -> np.ndarray:
+    grid, weights = images[0][0], np.stack([values for _, values in images], axis=1).astype(float)
+    index = np.flatnonzero(weights.any(axis=1))
+    weights, sampler_for = weights[index], cache(lambda own: sampler(own, grid, index, file.path))
+    products, problems = np.zeros((len(files), len(images))), list[UserError]()
+    for row, file in zip(products, files):
+        try:
+            own, values = read_map(file)
+            sampled = sampler_for(own)(values)
+            if np.count_nonzero(sampled) < len(index) / 2:
+                raise DataError(
+                    f"{file.path} has no data in most of the model's voxels. Check its space."
+                )
+            row[:] = sampled @ weights
+        except UserError as problem:
+            problems.append(problem)
+    raise_together(problems)
+    return products

@@ -1,0 +1,156 @@
+"""Carry out the jobs that make a subject's maps, unless their results are still good."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray as Array
+
+from sidernipype._version import __version__
+from sidernipype.errors import DataError, UserError
+from sidernipype.files import digest, require, stamp, write_json
+from sidernipype.images.first_level import read_confounds, z_maps
+from sidernipype.images.grids import Grid, Volume
+from sidernipype.images.reading import MapFile, inspect, read_map
+
+Job = dict[str, Any]
+_MAKER = "sidernipype"
+#: How much of the end of its path tells a job's source from the subject's others.
+_SOURCE_PARTS = {"feat": 4, "spm": 3, "glm": 1}
+
+
+def sidecar_of(path: str | Path) -> Path:
+    return Path(path).with_name(Path(path).name.split(".")[0] + ".json")
+
+
+def _our_record(sidecar: Path) -> dict[str, Any]:
+    """What a sidecar says, if we wrote it."""
+    try:
+        content = json.loads(sidecar.read_bytes())
+        return content if content["GeneratedBy"] == _MAKER else {}
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
+
+
+def _fingerprint(job: Job) -> str:
+    """Of the inputs' state and the settings, but not of paths, which differ inside a container."""
+    stamps = {role: stamp(path) for role, path in job["files"].items() if Path(path).exists()}
+    return digest([__version__, job["settings"], stamps])
+
+
+def pending(job: Job) -> Job:
+    """The job, with only the outputs that are missing or out of date."""
+    wanted = _fingerprint(job)
+
+    def done(path: str) -> bool:
+        return Path(path).exists() and _our_record(sidecar_of(path)).get("Fingerprint") == wanted
+
+    return job | {"outputs": [out for out in job["outputs"] if not done(out["path"])]}
+
+
+def earlier_settings(folder: Path) -> dict[str, Any]:
+    """The first-level options with which the maps in an output folder were made."""
+    for pattern in ("sub-*", "datasets/*/sub-*"):
+        for sidecar in folder.glob(f"{pattern}/**/*_statmap.json"):
+            if "per_trial" in (settings := _our_record(sidecar).get("Settings", {})):
+                return {
+                    name: settings[name] for name in ("confounds", "smoothing_fwhm", "per_trial")
+                }
+    return {}
+
+
+def check_job(job: Job) -> list[UserError]:
+    """All that is wrong with a job's files and can be seen without reading the images."""
+    problems, items, n_volumes = [], [output["item"] for output in job["outputs"]], None
+    for role, path in job["files"].items():
+        try:
+            if role == "bold":
+                if len(shape := inspect(path, is_map=False).shape) != 4:
+                    raise DataError(f"{path} has shape {shape}, and a run is 4D. Check the file.")
+                n_volumes = shape[3]
+            elif role == "confounds" and n_volumes:
+                read_confounds(path, job["settings"]["confounds"], n_volumes)
+            elif role == "matrix":
+                require(path)
+            elif role in ("standard", "warp", "mask", *items):
+                inspect(path, is_map=role != "warp")
+        except UserError as problem:
+            problems.append(problem)
+    for output in job["outputs"]:
+        if (
+            Path(output["path"]).exists()
+            and sidecar_of(output["path"]).exists()
+            and not _our_record(sidecar_of(output["path"]))
+        ):
+            problems.append(
+                DataError(f"{output['path']} is not ours to replace. Use another output folder.")
+            )
+    return problems
+
+
+def run_job(job: Job) -> None:
+    if not (outputs := pending(job)["outputs"]):
+        return
+    record = {
+        "GeneratedBy": _MAKER,
+        "Source": "/".join(Path(job["source"]).parts[-_SOURCE_PARTS[job["kind"]] :]).replace(
+            "+", ""
+        ),
+        "Settings": job["settings"],
+        "Fingerprint": _fingerprint(job),
+    }
+    for folder in {Path(output["path"]).parent for output in outputs}:
+        _remove_outdated(folder, record)
+    made = _MAKERS[job["kind"]](
+        job["files"], job["settings"], [output["item"] for output in outputs]
+    )
+    for output, (grid, values) in zip(outputs, made):
+        # Until its image is whole, a sidecar claims the name but vouches for nothing.
+        write_json(sidecar_of(output["path"]), record | {"Fingerprint": None})
+        grid.save(values, Path(output["path"].removesuffix(".nii.gz")))
+        write_json(sidecar_of(output["path"]), {"Contrast": output["condition"], **record})
+
+
+def _remove_outdated(folder: Path, record: dict[str, Any]) -> None:
+    for sidecar in folder.glob("*_statmap.json"):
+        old = _our_record(sidecar)
+        if old.get("Source") == record["Source"] and old["Fingerprint"] != record["Fingerprint"]:
+            sidecar.with_suffix(".nii.gz").unlink(missing_ok=True)
+            sidecar.unlink(missing_ok=True)
+
+
+def t_to_z(t: Array, dof: float) -> Array:
+    """Through the survival function of |t|, which keeps its precision in the tails."""
+    from scipy.special import ndtri, stdtr
+
+    return np.sign(t) * -ndtri(np.maximum(stdtr(dof, -np.abs(t.astype(float))), 1e-300))
+
+
+def _feat(files: dict[str, str], settings: dict, items: list[str]) -> Iterator[tuple[Grid, Array]]:
+    maps = (read_map(MapFile(files[item])) for item in items)
+    if "standard" not in files:
+        return maps
+    from sidernipype.images.registration import to_standard
+
+    grid, move = to_standard(
+        files[items[0]], files["standard"], files.get("matrix"), files.get("warp")
+    )
+    return ((grid, move(values)) for _, values in maps)
+
+
+def _spm(files: dict[str, str], settings: dict, items: list[str]) -> Iterator[tuple[Grid, Array]]:
+    for item in items:
+        grid, values = read_map(MapFile(files[item]))
+        yield grid, t_to_z(values, settings["dof"]) if item.startswith("spmT") else values
+
+
+def _glm(
+    files: dict[str, str], settings: dict, items: list[list[int]]
+) -> Iterator[tuple[Grid, Array]]:
+    for image in z_maps(files, settings, items):
+        yield Volume.of(image), np.nan_to_num(image.get_fdata()).ravel(order="F")
+
+
+_MAKERS: dict[str, Any] = {"feat": _feat, "spm": _spm, "glm": _glm}

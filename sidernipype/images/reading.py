@@ -1,0 +1,112 @@
+"""One map from its file, or a message that says what is wrong with the file."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import nibabel as nib
+import numpy as np
+import pandas as pd
+from isal import igzip
+from numpy.typing import NDArray as Array
+
+from sidernipype.errors import DataError, UserError, listing
+from sidernipype.files import require
+from sidernipype.images.grids import Grayordinates, Grid, Surface, Volume
+from sidernipype.names import match
+
+
+class MapFile(NamedTuple):
+    path: str
+    right: str = ""  # the other hemisphere
+    row: str = ""  # the name of a row of a CIFTI file
+
+
+def files_of(maps: pd.DataFrame) -> list[MapFile]:
+    return [MapFile(*row) for row in maps[["path", "_right", "_row"]].to_numpy()]
+
+
+@contextmanager
+def _blaming(path: str | Path) -> Iterator[None]:
+    require(path)
+    try:
+        yield
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:
+        with open(path, "rb") as file:
+            pointer = file.read(40)
+        if pointer.startswith(b"version https://git-lfs"):
+            raise DataError(
+                f"{path} is a Git LFS pointer, not an image. Run `git lfs pull`."
+            ) from None
+        if pointer.startswith(b"/annex/objects"):
+            raise DataError(f"{path} is a git-annex pointer. Run `datalad get` on it.") from None
+        cause = str(error).split("\n")[0]
+        raise DataError(f"{path} is truncated or not an image ({cause}). Copy it again.") from None
+
+
+def _load(path: str | Path) -> Any:
+    if not str(path).endswith(".nii.gz"):
+        return nib.load(path, mmap=False) if not str(path).endswith(".gii") else nib.load(path)
+    content = igzip.decompress(Path(path).read_bytes())
+    first = nib.Nifti1Header.may_contain_header(content)
+    return (nib.Nifti1Image if first else nib.Nifti2Image).from_bytes(content)
+
+
+def _require_3d(image: Any, path: str | Path) -> None:
+    if len(image.shape) < 3 or np.prod(image.shape[3:]) > 1:
+        raise DataError(
+            f"{path} has shape {image.shape}, and a map is one 3D volume. Split a 4D file into maps."
+        )
+
+
+def read_map(file: MapFile) -> tuple[Grid, Array]:
+    """The grid and the flat float32 values, with zero wherever there is no data."""
+    grid, values = _read(file.path, file.row)
+    if file.right:
+        other, right = _read(file.right, "")
+        grid, values = Surface((grid.size, other.size)), np.concatenate([values, right])
+    finite = np.isfinite(values)
+    return grid, values if finite.all() else np.where(finite, values, np.float32(0))
+
+
+def _read(path: str, row: str) -> tuple[Grid, Array]:
+    with _blaming(path):
+        image = _load(path)
+        if isinstance(image, nib.GiftiImage):
+            if len(image.darrays) != 1 or np.squeeze(image.darrays[0].data).ndim != 1:
+                raise DataError(f"{path} holds more than one map. Save each in a file of its own.")
+            values = np.ravel(image.darrays[0].data).astype(np.float32)
+            return Surface(
+                (len(values),), (image.meta.get("AnatomicalStructurePrimary", ""),)
+            ), values
+        if isinstance(image, nib.Cifti2Image):
+            names = list(image.header.get_axis(0).name)
+            if (found := names[0] if len(names) == 1 else match(row, names)) is None:
+                raise DataError(
+                    f"{path} has no row '{row}'. Name one of {listing(names)} in a column 'map'."
+                )
+            values = np.asarray(image.dataobj[names.index(found)], np.float32)
+            return Grayordinates(image.header.get_axis(1)), values
+        _require_3d(image, path)
+        return Volume.of(image), np.asarray(image.dataobj, np.float32).ravel(order="F")
+
+
+def inspect(path: str | Path, *, is_map: bool = True) -> Any:
+    """Check a file without decompressing it, and return the image, unread."""
+    with _blaming(path):
+        image: Any = nib.load(path)
+        if isinstance(image, nib.Nifti1Image):
+            if is_map:
+                _require_3d(image, path)
+            needed = image.dataobj.offset + np.prod(image.shape) * image.get_data_dtype().itemsize  # type: ignore[attr-defined]
+            with open(path, "rb") as file:
+                file.seek(-4, 2)
+                (stated,), size = struct.unpack("<I", file.read()), file.tell()
+            # gzip ends with the size of its content; where that differs, reading it all decides.
+            if (stated != needed % 2**32) if str(path).endswith(".gz") else (size < needed):
+                image.dataobj[..., -1]
+        return image

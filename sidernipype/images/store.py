@@ -1,0 +1,72 @@
+"""Every map, read once and kept on disk without its empty voxels."""
+
+import hashlib
+import threading
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray as Array
+
+from sidernipype.errors import UserError, raise_together
+from sidernipype.images.grids import Grid
+from sidernipype.images.reading import MapFile, read_map
+
+
+@dataclass(frozen=True)
+class Record:
+    """In the file, at `offset`: a bit for each voxel, then the values of those whose bit is set."""
+
+    grid: Grid
+    offset: int
+    n_values: int
+    digest: bytes
+
+
+@dataclass(frozen=True)
+class Store:
+    path: Path
+    records: dict[MapFile, Record]
+
+    def covered(self, file: MapFile) -> Array:
+        record = self.records[file]
+        bits = np.fromfile(self.path, np.uint8, -(-record.grid.size // 8), offset=record.offset)
+        return np.unpackbits(bits, count=record.grid.size).view(bool)
+
+    def values(self, file: MapFile) -> Array:
+        record = self.records[file]
+        start, values = (
+            record.offset - (-record.grid.size // 8),
+            np.zeros(record.grid.size, np.float32),
+        )
+        values[self.covered(file)] = np.fromfile(
+            self.path, np.float32, record.n_values, offset=start
+        )
+        return values
+
+
+def read_maps(files: Iterable[MapFile], path: Path, n_threads: int = 1) -> Store:
+    """Read all the files, and only then complain about all the broken ones."""
+    lock, grids, unique = threading.Lock(), dict[Grid, Grid](), list(dict.fromkeys(files))
+
+    def keep(file: MapFile) -> Record | UserError:
+        try:
+            grid, values = read_map(file)
+        except UserError as problem:
+            return problem
+        covered = values != 0
+        bits, present = np.packbits(covered), values[covered]
+        digest = hashlib.sha1(present.data, usedforsecurity=False)
+        digest.update(bits.data)
+        with lock:
+            record = Record(grids.setdefault(grid, grid), out.tell(), len(present), digest.digest())
+            out.write(bits.data)
+            out.write(present.data)
+        return record
+
+    with open(path, "wb") as out, ThreadPoolExecutor(n_threads) as pool:
+        results = list(pool.map(keep, unique))
+    raise_together([result for result in results if isinstance(result, UserError)])
+    return Store(path, {f: r for f, r in zip(unique, results) if isinstance(r, Record)})

@@ -1,0 +1,114 @@
+"""What our interfaces share: an exact cache key, a limit on threads, and no calling home."""
+
+import os
+import pickle
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, is_dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from threadpoolctl import threadpool_limits
+
+from sidernipype.files import digest, stamp, write_bytes
+
+
+@contextmanager
+def offline() -> Iterator[None]:
+    """Nipype looks for updates when it is imported or an interface is built, unless told not to."""
+    added = "NIPYPE_NO_ET" not in os.environ
+    os.environ.setdefault("NIPYPE_NO_ET", "1")
+    try:
+        yield
+    finally:
+        if added:
+            del os.environ["NIPYPE_NO_ET"]
+
+
+with offline():
+    from nipype.interfaces.base import (
+        BaseInterfaceInputSpec,
+        Directory,
+        File,
+        SimpleInterface,
+        TraitedSpec,
+        isdefined,
+        traits,
+    )
+
+__all__ = ["Directory", "File", "Spec", "Step", "TraitedSpec", "load", "offline", "save", "traits"]
+
+
+@cache
+def _code() -> str:
+    sources = sorted(Path(__file__).parents[1].glob("**/*.*"))
+    return digest(
+        [p.read_text("utf-8") for p in sources if p.suffix in (".py", ".html", ".js", ".css")]
+    )
+
+
+def _state(value: Any) -> Any:
+    """A value, with the state of each file that it names. JSON files count by their content."""
+    if is_dataclass(value) and not isinstance(value, type):
+        value = asdict(value)
+    if isinstance(value, dict):
+        return {key: _state(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_state(item) for item in value]
+    if not (isinstance(value, str | Path) and os.path.isabs(value) and os.path.exists(value)):
+        return repr(value)
+    path = Path(value)
+    if path.is_dir():
+        return [str(path), [stamp(inner) for inner in sorted(path.iterdir())]]
+    return [
+        str(path),
+        digest(path.read_text("utf-8")) if path.suffix == ".json" else file_state(path),
+    ]
+
+
+def file_state(path: Path) -> list:
+    """With the header of an .img, the other hemisphere of a mask, or the names of an atlas."""
+    others = (path.with_suffix(".hdr"), path.with_name(path.name.split(".")[0] + ".tsv"))
+    paths = {path, *others, path.with_name(path.name.replace("hemi-L", "hemi-R"))}
+    return [stamp(p) for p in sorted(paths) if p.exists()]
+
+
+class Spec(BaseInterfaceInputSpec):
+    n_threads = traits.Int(1, usedefault=True, nohash=True, desc="most threads to use")
+
+    def get_hashval(self, hash_method: str | None = None) -> tuple[list, str]:
+        """Nipype's own key misses changed code, small changes in numbers, and some changed files."""
+        hashed = self.trait_get(nohash=lambda flag: not flag).items()
+        key = digest([_code(), {name: _state(value) for name, value in hashed if isdefined(value)}])
+        return [("key", key)], key
+
+
+class Step(SimpleInterface):
+    """Subclasses write `compute`, which returns the outputs."""
+
+    def __init__(self, **inputs: Any) -> None:
+        with offline():
+            super().__init__(**inputs)
+
+    def given(self, name: str) -> Any:
+        """An optional input, or None."""
+        return value if isdefined(value := getattr(self.inputs, name)) else None
+
+    def compute(self, folder: Path) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _run_interface(self, runtime: Any) -> Any:
+        with threadpool_limits(self.inputs.n_threads):
+            outputs = self.compute(Path(runtime.cwd))
+        self._results.update({k: str(v) if isinstance(v, Path) else v for k, v in outputs.items()})
+        return runtime
+
+
+def save(value: Any, path: Path) -> Path:
+    """Keep an object in the work folder. Nothing that is pickled ever reaches the outputs."""
+    return write_bytes(path, pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
+
+
+def load(path: str | Path) -> Any:
+    return pickle.loads(Path(path).read_bytes())

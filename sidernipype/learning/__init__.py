@@ -1,0 +1,1 @@
+"""Arrays only: kernels, covariates, the solvers and the methods."""

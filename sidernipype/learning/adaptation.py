@@ -1,0 +1,121 @@
+"""Methods that match sources and target inside the classifier. Each deforms the kernel."""
+
+import numpy as np
+
+from sidernipype.learning.covariates import seen_maps, spanning_maps
+from sidernipype.learning.domains import laplacian, mmd_columns, nearest_neighbor, self_label
+from sidernipype.learning.fold import Array, Count, Fit, Fold, Positive, Weight
+from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
+from sidernipype.learning.machine import Loss, fit_kernel
+from sidernipype.learning.solver import Ridge
+
+
+def _factor(matrix: Array) -> Array:
+    """Z with Z Zᵀ equal to a positive semi-definite matrix."""
+    values, vectors = np.linalg.eigh(matrix)
+    keep = values > 1e-7 * values.max()
+    return vectors[:, keep] * np.sqrt(values[keep])
+
+
+def _smoothed(kernel: Kernel, graph: Array, fold: Fold, weight: float, n_neighbors: int) -> Kernel:
+    """Add weight · fᵀ L f to the norm, for the Laplacian of the maps' neighbours in `graph`."""
+    if not weight:
+        return kernel
+    return kernel.penalised(_factor(laplacian(graph, fold, n_neighbors)), 1 / weight)
+
+
+def arsvm(
+    fold: Fold,
+    *,
+    C: Positive = 1.0,
+    mmd_weight: Positive = 1.0,
+    conditional: bool = False,
+    manifold_weight: Weight = 0.0,
+    n_neighbors: Count = 10,
+    n_rounds: Count = 10,
+    loss: Loss = "hinge",
+    kernel: KernelName = "linear",
+    gamma: Positive | None = None,
+) -> Fit:
+    """Long et al. (2014): ½‖f‖² + C·loss + ½·mmd_weight·MMD(f) + ½·manifold_weight·fᵀLf.
+
+    The defaults leave out the manifold term and the discrepancy within classes, as Zhou et al. do.
+    """
+    base = base_kernel(fold, kernel, gamma)
+    base = _smoothed(base, fold.gram, fold, manifold_weight, n_neighbors)
+
+    def fit_with(labels: Array | None) -> Fit:
+        return fit_kernel(base.penalised(mmd_columns(fold, labels), 1 / mmd_weight), fold, C, loss)
+
+    return self_label(fold, fit_with, fit_with(None), n_rounds if conditional else 0)
+
+
+def _geodesic_flow(kernel: Kernel, fold: Fold, n_components: int) -> Kernel:
+    """Gong et al. (2012): inner products averaged over the subspaces between the two domains'."""
+    seen = seen_maps(fold)
+    features = _factor(kernel.matrix[np.ix_(seen, seen)])
+    sides = features[~fold.design.target[seen]], features[fold.design.target[seen]]
+    n = max(1, min(n_components, features.shape[1] // 2, *(len(side) - 1 for side in sides)))
+    source, target = (
+        np.linalg.svd(side - side.mean(axis=0), full_matrices=False)[2][:n].T for side in sides
+    )
+    left, cosines, right = np.linalg.svd(source.T @ target)
+    angles = np.maximum(np.arccos(np.minimum(cosines, 1)), 1e-6)
+    start = source @ left
+    away = (target @ right.T - start * cosines) / np.sin(angles)
+    # ∫ Φ(t) Φ(t)ᵀ dt over 0..1, for Φ(t) = start·cos(tθ) + away·sin(tθ)
+    even, odd = np.sin(2 * angles) / (4 * angles), np.sin(angles) ** 2 / (2 * angles)
+    flow = np.block([[np.diag(0.5 + even), np.diag(odd)], [np.diag(odd), np.diag(0.5 - even)]])
+    directions = np.c_[start, away] @ _factor(flow)
+    dual = np.zeros((len(seen), directions.shape[1]))
+    dual[seen] = features / (features**2).sum(axis=0) @ directions
+    return kernel.projected(dual)
+
+
+def _class_share(gram: Array, fold: Fold, labels: Array) -> float:
+    """MEDA's μ: the part of the A-distance between sources and target that lies within classes."""
+
+    def distance(members: Array) -> float:
+        side = 2.0 * fold.design.target[members] - 1
+        if len(np.unique(side)) < 2:
+            return 0.0
+        block = gram[np.ix_(members, members)]
+        coef, intercept = Ridge(block, 1.0, np.arange(len(side))).solve(side[:, None])
+        return max(2 - 4 * float(np.mean((block @ coef + intercept)[:, 0] * side <= 0)), 0.0)
+
+    spanning = spanning_maps(fold)
+    within = float(np.mean([distance(spanning & (labels == c)) for c in np.unique(labels)]))
+    return within / max(within + distance(spanning), 1e-12)
+
+
+def meda(
+    fold: Fold,
+    *,
+    n_components: Count = 20,
+    C: Positive = 10.0,
+    mmd_weight: Positive = 100.0,
+    manifold_weight: Weight = 10.0,
+    n_neighbors: Count = 10,
+    n_rounds: Count = 10,
+    kernel: KernelName = "linear",
+    gamma: Positive | None = None,
+) -> Fit:
+    """Wang et al. (2018): geodesic features, then a square loss with a self-balancing MMD.
+
+    The defaults are the paper's η = 0.1, λ = 10 and ρ = 1, each divided by η.
+    """
+    n = fold.n_train
+    flow = _geodesic_flow(base_kernel(fold), fold, n_components).scaled(n)
+    base = flow
+    if kernel == "rbf":  # on features of unit length
+        norms = np.sqrt(np.maximum(np.diag(flow.matrix), 1e-300))
+        base = Kernel(flow.matrix / np.outer(norms, norms)).using(kernel, gamma, n)
+    base = _smoothed(base, flow.matrix, fold, manifold_weight, n_neighbors)
+
+    def fit_with(labels: Array) -> Fit:
+        columns, share = mmd_columns(fold, labels), _class_share(flow.matrix, fold, labels)
+        columns *= np.sqrt([1 - share] + [share] * (columns.shape[1] - 1))
+        slack = max(float(np.linalg.norm(columns.T @ columns)), 1e-300) / mmd_weight
+        return fit_kernel(base.penalised(columns, slack), fold, C, "square")
+
+    return self_label(fold, fit_with, nearest_neighbor(flow.matrix, fold), n_rounds)

@@ -1,0 +1,28 @@
+"""The two plain machines that stand beside every result."""
+
+from scipy import sparse
+
+from sidernipype.learning.covariates import find_units
+from sidernipype.learning.fold import Fit, Fold, Positive
+from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
+from sidernipype.learning.machine import fit_kernel
+
+
+def svm(
+    fold: Fold, *, C: Positive = 10.0, kernel: KernelName = "linear", gamma: Positive | None = None
+) -> Fit:
+    """On the scaled kernel, C = 10 is about the hard margin that C = 1 gives on raw voxels."""
+    return fit_kernel(base_kernel(fold, kernel, gamma), fold, C)
+
+
+def svm_centered(
+    fold: Fold, *, C: Positive = 1.0, kernel: KernelName = "linear", gamma: Positive | None = None
+) -> Fit:
+    """Each person loses their mean map. Whoever is not adapted to loses the training mean."""
+    units = find_units(fold)
+    groups = units.indicators(units.usable)
+    means = groups @ sparse.diags_array(1 / units.sizes[units.usable])
+    typical = fold.train & (units.usable[units.codes] | ~units.usable.any())
+    centered = Kernel(fold.gram).centered_on(typical).centered(groups, means)
+    chosen = centered.using(kernel, gamma, fold.n_train)
+    return fit_kernel(chosen if fold.published else chosen.scaled(fold.n_train), fold, C)

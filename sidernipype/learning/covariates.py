@@ -1,0 +1,158 @@
+"""Which columns enter the penalty, so that it neither leaks a label nor erases one.
+
+A *unit* is a set of maps that share an offset: one person's maps in one experiment, or in one of
+its runs. The penalty asks a unit's mean decision to be zero. That is right only if the unit has
+the usual mix of conditions, so each unit comes with how far from that mix it is likely to be.
+
+Labels are read only to count a training unit's maps per condition, in a way that no renaming of
+a person's conditions changes. One kernel therefore serves every permutation.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from sidernipype.learning.fold import Array, Fold, group_codes, one_hot
+
+#: With fewer units than this share holding several conditions, the label belongs to the unit.
+_MIXED_SHARE = 0.25
+#: A unit whose imbalance is likely to pass this says too little about its offset.
+_MOST_IMBALANCE = 0.5
+
+
+@dataclass(frozen=True)
+class Units:
+    codes: Array  # (maps,)
+    imbalance: Array  # (units,) expected square of the mean label; infinite if unusable
+    skew: Array  # (units,) 0 for an even mix, 1 for one condition; NaN if not of a mixed kind
+
+    @property
+    def usable(self) -> Array:
+        return self.imbalance < _MOST_IMBALANCE
+
+    @property
+    def sizes(self) -> Array:
+        return np.bincount(self.codes)
+
+    def indicators(self, which: Array) -> sparse.csr_array:
+        """(maps, chosen units), one where the map is in the unit."""
+        inside = which[self.codes]
+        columns = (which.cumsum() - 1)[self.codes[inside]]
+        starts = np.concatenate([[0], inside.cumsum()])
+        shape = (len(self.codes), which.sum())
+        return sparse.csr_array((np.ones(len(columns)), columns, starts), shape=shape)
+
+
+def find_units(fold: Fold, *, by_run: bool = False) -> Units:
+    design, n = fold.design, fold.n_train
+    codes = group_codes(~fold.train, design.experiments, design.people, design.runs * by_run)
+    sizes = np.bincount(codes)
+    imbalance, skews = np.full(len(sizes), np.inf), np.full(len(sizes), np.nan)
+    skew, complete = _skew(codes[:n], fold.labels[:, 0], fold.n_classes)
+    first = np.unique(codes, return_index=True)[1]
+    kinds = np.where(design.target, -1, design.experiments)[first[: len(skew)]]
+    for kind in np.unique(kinds):
+        known = np.flatnonzero(kinds == kind)
+        if np.mean(skew[known] < 1) < _MIXED_SHARE:
+            continue
+        typical = known[complete[known] & (sizes[known] >= np.median(sizes[known]))]
+        usual = skew[typical].min() if len(typical) else 0.0
+        imbalance[known] = (skew[known] - usual * complete[known]) ** 2
+        skews[known] = skew[known]
+        if kind == -1 and fold.adapt:
+            new = np.arange(len(skew), len(sizes))
+            new = new[_strangers(fold)[first[new]] & (sizes[new] > 1)]
+            imbalance[new] = _expected(sizes[new], sizes[known], imbalance[known])
+    return Units(codes, imbalance, skews)
+
+
+def _skew(codes: Array, labels: Array, n_classes: int | None) -> tuple[Array, Array]:
+    """For each unit, how uneven its mix is, and whether it has every condition."""
+    first = np.unique(codes, return_index=True)[1]
+    varied = np.bincount(codes, labels != labels[first][codes]) > 0
+    if n_classes is None:
+        return 1.0 - varied, varied
+    cells = np.bincount(codes * n_classes + labels, minlength=len(first) * n_classes)
+    counts = np.sort(cells.reshape(-1, n_classes))
+    mix = counts / counts.sum(axis=1, keepdims=True) - 1 / n_classes
+    skew = np.sqrt((mix**2).sum(axis=1) * n_classes / (n_classes - 1))
+    return np.where(varied, skew, 1.0), counts.all(axis=1)
+
+
+def _expected(sizes: Array, known_sizes: Array, known: Array) -> Array:
+    """The imbalance of training units of the same size.
+
+    Between sizes it is linear in 1/size, as it is when maps go missing at random.
+    """
+    seen, which = np.unique(np.append(known_sizes, 1), return_inverse=True)
+    means = np.bincount(which, np.append(known, 1.0)) / np.bincount(which)
+    return np.interp(-1 / sizes, -1 / seen, means)
+
+
+def _strangers(fold: Fold) -> Array:
+    """Maps of people with no labelled map, which would give away the labels of the rest."""
+    who = fold.design.people
+    if fold.published:
+        who = group_codes(who, fold.design.experiments)
+    return ~np.isin(who, who[fold.train])
+
+
+def seen_maps(fold: Fold) -> Array:
+    """The maps that a step without labels may read: training maps, and people adapted to."""
+    if not len(fold.target_train):  # no target label exists that could leak
+        return np.ones(len(fold.rows), bool)
+    units = find_units(fold)
+    return fold.train | units.usable[units.codes]
+
+
+def spanning_maps(fold: Fold) -> Array:
+    """The maps that may enter a term which spans people, such as an experiment's mean.
+
+    Such a term ties the held-out labels to the training ones, so it reads training maps alone.
+    The papers read all maps, which is harmless only if everybody has the same mix of conditions.
+    """
+    rows = fold.target_train
+    if fold.published and fold.n_classes:
+        mixes = one_hot(fold.design.people[rows]).T @ one_hot(fold.labels[rows, 0])
+        if (mixes == mixes[:1]).all():
+            return seen_maps(fold)
+    return fold.train
+
+
+def _centered(columns: Array, rows: Array) -> Array:
+    return (columns - columns[rows].mean(axis=0)) * rows[:, None]
+
+
+def default_columns(fold: Fold, person: Units) -> tuple[sparse.csr_array, Array]:
+    """D for our default, and the variance to expect of each column's sum of decisions."""
+    levels = [person]
+    if np.ptp(fold.design.runs) and len((run := find_units(fold, by_run=True)).skew) > len(
+        person.skew
+    ):
+        levels.append(run)
+    columns = [level.indicators(level.usable) for level in levels]
+    variances = [(level.imbalance * level.sizes**2)[level.usable] for level in levels]
+    if n_covariates := fold.design.covariates.shape[1]:
+        columns.append(sparse.csr_array(_centered(fold.design.covariates, fold.train)))
+        variances.append(np.zeros(n_covariates))
+    stacked = sparse.hstack(columns, format="csr") if len(columns) > 1 else columns[0]
+    return stacked, np.concatenate(variances)
+
+
+def published_columns(fold: Fold) -> Array:
+    """H Dᵀ of Algorithm 1: one-hot experiment and subject, centred, and further covariates."""
+    design, units, spanning = fold.design, find_units(fold), spanning_maps(fold)
+    inside = np.where(fold.train, ~np.isnan(units.skew[units.codes]), units.usable[units.codes])
+    people = one_hot(design.people) * inside[:, None]
+    people = people[:, people.any(axis=0)]
+    people -= np.outer(spanning, people.sum(axis=0)) / spanning.sum()
+    given = fold.train | (_strangers(fold) & fold.adapt)
+    return np.hstack(
+        [
+            _centered(one_hot(design.experiments), spanning),
+            people,
+            _centered(design.covariates, fold.train),
+            _centered(design.verbatim, given),
+        ]
+    )

@@ -1,0 +1,116 @@
+"""Gram matrices, and the changes that methods make to them."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+from scipy import sparse
+
+from sidernipype.learning.fold import Array, Fold, one_hot
+
+KernelName = Literal["linear", "rbf"]
+
+
+def gram_of(blocks: Iterable[Array], n_voxels: int) -> Array:
+    """X Xᵀ from centred blocks of X's columns: products in their precision, the sum in double.
+
+    With fewer voxels than maps, rounding would pass for further dimensions, so all is in double.
+    """
+    precise = (block.astype(float) if n_voxels < len(block) else block for block in blocks)
+    products = (block @ block.T for block in precise)
+    gram = next(products).astype(float)
+    for product in products:
+        gram += product
+    return gram
+
+
+def spread(gram: Array) -> Array:
+    """Mean squared distance from the mean: the mean diagonal after centring. Never zero."""
+    diagonal = np.einsum("...ii->...", gram) / gram.shape[-1]
+    value = diagonal - gram.mean(axis=(-2, -1))
+    return np.where(value > 1e-12 * np.abs(diagonal), value, 1.0)
+
+
+def rbf(products: Array, row_norms: Array, column_norms: Array, gamma: float | Array) -> Array:
+    """exp(−γ‖x − x'‖²) from inner products and squared norms."""
+    return np.exp(gamma * (2 * products - row_norms[..., :, None] - column_norms[..., None, :]))
+
+
+def default_gamma(gram: Array) -> Array:
+    """One over the mean squared distance between maps."""
+    return 0.5 / spread(gram)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A kernel matrix that remembers the way back to the Gram matrix that it came from.
+
+    `matrix @ u` equals `gram @ to_dual(u)` up to a constant. Non-linear kernels have no way back.
+    """
+
+    matrix: Array
+    to_dual: Callable[[Array], Array] | None = lambda coef: coef
+
+    def _then(self, matrix: Array, back: Callable[[Array], Array]) -> Self:
+        earlier = self.to_dual
+        return type(self)(matrix, None if earlier is None else lambda coef: earlier(back(coef)))
+
+    def using(self, name: KernelName, gamma: float | None, n_train: int) -> Self:
+        if name == "linear":
+            return self
+        norms = np.diag(self.matrix)
+        width = gamma or default_gamma(self.matrix[:n_train, :n_train])
+        return type(self)(rbf(self.matrix, norms, norms, width), None)
+
+    def centered(self, groups: Array, means: Array) -> Self:
+        """Subtract a mean from each map: map i loses Σ_g groups[i, g] Σ_j means[j, g] x_j."""
+        products = means.T @ self.matrix
+        half = groups @ (products - 0.5 * (products @ means) @ groups.T)
+        matrix = self.matrix - half
+        matrix -= half.T
+        return self._then(matrix, lambda coef: coef - means @ (groups.T @ coef))
+
+    def centered_on(self, members: Array) -> Self:
+        return self.centered(np.ones((len(members), 1)), members[:, None] / members.sum())
+
+    def scaled(self, n_train: int) -> Self:
+        """Give the training maps a mean centred diagonal of 1, so that C has one meaning."""
+        factor = 1 / spread(self.matrix[:n_train, :n_train])
+        return self._then(self.matrix * factor, lambda coef: coef * factor)
+
+    def penalised(self, columns: Array | sparse.sparray, slack: Array | float) -> Self:
+        """The kernel whose norm also holds Σ_j (d_jᵀ f)² / slack_j, for columns d_j of D.
+
+        K̃ = K − K D (diag(slack) + Dᵀ K D)⁻¹ Dᵀ K. With slack 1/λ̃ and centred D this is the
+        matrix of eq. 14 in Zhou et al. (2020).
+        """
+        if not columns.shape[1]:
+            return self
+        products = columns.T @ self.matrix
+        inner = columns.T @ products.T
+        inner[np.diag_indices_from(inner)] += slack
+        solved = np.linalg.solve(inner, products)
+        return self._then(
+            self.matrix - products.T @ solved, lambda coef: coef - columns @ (solved @ coef)
+        )
+
+    def projected(self, directions: Array) -> Self:
+        """The linear kernel of the features K @ directions."""
+        features = self.matrix @ directions
+        return self._then(features @ features.T, lambda coef: directions @ (features.T @ coef))
+
+
+def base_kernel(fold: Fold, name: KernelName = "linear", gamma: float | None = None) -> Kernel:
+    """Where every method starts: each experiment centred on its training maps, then scaled.
+
+    An experiment without training maps is centred on all of them. The published preset takes
+    the kernel as it is.
+    """
+    kernel = Kernel(fold.gram).using(name, gamma, fold.n_train)
+    if fold.published:
+        return kernel
+    groups = one_hot(fold.design.experiments)
+    members = groups * fold.train[:, None]
+    members[:, ~members.any(axis=0)] = fold.train[:, None]
+    return kernel.centered(groups, members / members.sum(axis=0)).scaled(fold.n_train)

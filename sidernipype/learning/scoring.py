@@ -1,0 +1,39 @@
+"""The one score behind the headline, every search and every p-value."""
+
+import numpy as np
+
+from sidernipype.learning.fold import Array, group_means
+
+
+def one_label_each(labels: Array, people: Array) -> bool:
+    """Whether the label belongs to the person, as a diagnosis does."""
+    _, first, person = np.unique(people, return_index=True, return_inverse=True)
+    return bool((labels == labels[first][person]).all())
+
+
+def class_weights(labels: Array, n_classes: int) -> Array:
+    """(n, P) weights that sum to one in each column, with an equal share for each class in it."""
+    columns = labels + n_classes * np.arange(labels.shape[1])
+    weights = 1 / np.bincount(columns.ravel())[columns]
+    return weights / weights.sum(axis=0)
+
+
+def balanced_accuracy(labels: Array, predicted: Array, n_classes: int) -> Array:
+    """(n, P) or (n, 1) labels and (n, P) predictions to (P,) mean recalls."""
+    return (class_weights(labels, n_classes) * (labels == predicted)).sum(axis=0)
+
+
+def deviations(values: Array, labels: Array, people: Array) -> Array:
+    """Values less their mean; less each person's, where the label varies within people."""
+    if one_label_each(labels, people):
+        return values - values.mean(axis=0)
+    return values - group_means(values, people)
+
+
+def score(labels: Array, predicted: Array, people: Array, n_classes: int | None) -> Array:
+    """Balanced accuracy, or for regression the correlation of the deviations. (P,)"""
+    if n_classes is not None:
+        return balanced_accuracy(labels, predicted, n_classes)
+    x, y = deviations(labels, labels, people), deviations(predicted, labels, people)
+    norms = np.linalg.norm(x, axis=0) * np.linalg.norm(y, axis=0)
+    return (x * y).sum(axis=0) / np.maximum(norms, np.finfo(float).tiny)

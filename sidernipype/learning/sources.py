@@ -1,0 +1,70 @@
+"""How far to trust each source, decided on the training people.
+
+Each source gets a decoder of its own, g. The target's decoder is Σ trust·g plus a fit to what
+that leaves. With the square loss, its prediction for a training person who is left out is linear
+in the labels and in the trust, so every trust is tried at no cost, for every permutation.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from sidernipype.learning.fold import Array, Fold
+from sidernipype.learning.solver import Ridge
+
+#: Candidates. At 1, a source's map counts about as much as one of the target's.
+_TRUSTS = np.array([0, 0.125, 0.25, 0.5, 1, 2])[:, None]
+#: Evidence per person: how fast the best candidate takes over from the mean of them all.
+_EVIDENCE = 2.0
+
+
+def borrow(
+    gram: Array, fold: Fold, target: Ridge, ridge_on: Callable[[Array], Ridge]
+) -> tuple[Array, Array, Array]:
+    """The sources' part of the decoder.
+
+    Returns its coefficients (n_train, c·P), its decisions on the target's training maps
+    (n, c, P), and the first column's trust in each experiment.
+    """
+    rows, design = fold.target_train, fold.design
+    targets = fold.targets[rows]
+    coef, offset = np.zeros(fold.targets.shape), np.zeros(targets.shape)
+    trusts = np.zeros(design.experiments.max() + 1)
+
+    def unseen(values: Array) -> Array:
+        flat = values.reshape(len(rows), -1)
+        return (flat - target.residuals(target.inverse @ flat)).reshape(values.shape)
+
+    sources = np.unique(design.experiments[~design.target])
+    alone = unseen(targets) if len(sources) else targets
+    for source in sources:
+        own = np.flatnonzero(design.experiments == source)
+        if len(own) < 2:
+            continue
+        ridge, cross = ridge_on(own), gram[rows[:, None], own]
+        source_coef = ridge.solve(fold.targets[own, :, 0])[0]
+        # Decode each target person as a stranger: without their own source maps.
+        same_person = design.people[rows, None] == design.people[own]
+        decisions = cross @ source_coef
+        if same_person.any():
+            decisions -= (cross @ ridge.inverse * same_person) @ ridge.residuals(source_coef)
+        trust = _trust(targets, alone, decisions - unseen(decisions), len(set(design.people[rows])))
+        coef[own] = source_coef[:, :, None] * trust
+        offset += decisions[:, :, None] * trust
+        trusts[source] = trust[0]
+    return coef.reshape(fold.n_train, -1), offset, trusts
+
+
+def _trust(targets: Array, alone: Array, gain: Array, n_people: int) -> Array:
+    """Average the candidates by how well `alone + trust·gain` correlates with the targets.
+
+    A source that points the wrong way gets no trust. (n, c, P), (n, c, P), (n, c) to (P,).
+    """
+    y, a, g = ((v - v.mean(axis=0)).reshape(gain.size, -1) for v in (targets, alone, gain))
+    agreement = (g.T @ y)[0]
+    covariance = (a * y).sum(axis=0) + _TRUSTS * agreement
+    variance = (a * a).sum(axis=0) + 2 * _TRUSTS * (g.T @ a) + _TRUSTS**2 * (g * g).sum()
+    explained = np.maximum(covariance, 0) ** 2 / (variance * (y * y).sum(axis=0) + 1e-300)
+    evidence = -_EVIDENCE * n_people * np.log(np.maximum(1 - explained, 1e-12))
+    weights = np.exp(evidence - evidence.max(axis=0))
+    return (agreement > 0) * (weights * _TRUSTS).sum(axis=0) / weights.sum(axis=0)

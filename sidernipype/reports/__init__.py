@@ -1,0 +1,1 @@
+"""What users read: tables, images, figures and the page."""

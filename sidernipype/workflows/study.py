@@ -1,0 +1,110 @@
+"""A whole study: each subject's maps, one reading of them, every analysis, and the report."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from sidernipype import interfaces
+from sidernipype.datasets.listed import LISTS
+from sidernipype.images.reading import files_of
+from sidernipype.options import Resources, build, names_of
+from sidernipype.output import check_output
+from sidernipype.plan import Plan, make_plan, memory_of
+from sidernipype.resources import GB, Budget
+from sidernipype.study import load_study
+from sidernipype.workflows.decoding import add_analysis
+from sidernipype.workflows.nodes import Workflow, identity, job, merged, quick
+
+_OUTPUTS = ["weight_maps", "scores", "predictions", "report"]
+
+
+def init_study_wf(
+    input: str | Path, output_dir: str | Path, name: str = "study_wf", **options: Any
+) -> Workflow:
+    """What `sidernipype INPUT OUTPUT_DIR group` runs. Keywords are the command's options.
+
+    The maps are found, and the options checked, when the workflow is built.
+    outputnode: weight_maps (a list), scores, predictions, report; all in `output_dir`.
+    """
+    return build_workflow(*prepare_run(input, output_dir, "group", options), name)
+
+
+def init_first_level_wf(
+    input: str | Path, output_dir: str | Path, name: str = "first_level_wf", **options: Any
+) -> Workflow:
+    """What `sidernipype INPUT OUTPUT_DIR participant` runs. Keywords are the command's options.
+
+    outputnode: in_files, labels, subjects, datasets, experiments, sessions, runs, which connect to
+        the inputnode of `init_sider_wf` or `init_msl_wf`.
+    """
+    return build_workflow(*prepare_run(input, output_dir, "participant", options), name)
+
+
+def prepare_run(
+    input: str | Path, output_dir: str | Path, level: str, options: dict[str, Any]
+) -> tuple[Plan, Path, Budget]:
+    """Plan a run, and refuse it now if it cannot finish. Writes nothing."""
+    resources, folder = build(Resources, options), Path(output_dir).expanduser().absolute()
+    budget = Budget.of(resources)
+    study = load_study(input, **{k: v for k, v in options.items() if k not in names_of(Resources)})
+    check_output(folder, [study.path])
+    plan = make_plan(study, folder, level, thorough=resources.dry_run)
+    check_output(folder, plan.inputs())
+    for analysis in plan.analyses:
+        budget.check(analysis.selection.name, len(analysis.maps), memory_of(analysis))
+    return plan, folder, budget
+
+
+def build_workflow(plan: Plan, output_dir: Path, budget: Budget, name: str) -> Workflow:
+    workflow = Workflow(name)
+    makers = []
+    for number, jobs in enumerate(plan.jobs):
+        memory = min(budget.memory, GB + max(_run_bytes(job) for job in jobs))
+        make = interfaces.MakeMaps(jobs=jobs, output_dir=output_dir)
+        makers.append(
+            (job(make, f"subject_{number}", "making a subject's maps", memory=memory), "out_files")
+        )
+    made = merged(workflow, "made", makers) if makers else None
+    if not plan.analyses:
+        return _list_maps(workflow, plan, made)
+    files = sorted({tuple(file) for file in files_of(plan.maps)})
+    read = job(
+        interfaces.ReadMaps(files=files), "read", f"reading {len(files)} maps", budget.threads
+    )
+    if made:
+        workflow.connect(made, "out", read, "after")
+    outcomes = []
+    for number, analysis in enumerate(plan.analyses):
+        own, options = Workflow(f"analysis_{number}"), analysis.options
+        collect = quick(interfaces.CollectMaps(selection=analysis.selection), "collect")
+        mask, _ = add_analysis(own, collect, options, budget, analysis)
+        if options.mask:
+            mask.inputs.mask_file = options.mask
+        workflow.connect([(read, own, [("store", "collect.after"), ("store", "mask.store")])])
+        outcomes.append((own, "weights.outcome"))
+    settings = {"input": plan.study.path, **asdict(plan.study.inputs)}
+    settings["experiments"] = {name: asdict(e) for name, e in plan.study.experiments.items()}
+    report = quick(interfaces.WriteReport(found=plan.found, settings=settings), "report")
+    publish = quick(interfaces.Publish(output_dir=output_dir), "publish")
+    workflow.connect([
+        (merged(workflow, "outcomes", outcomes), report, [("out", "outcomes")]),
+        (report, publish, [("results", "results")]),
+        (publish, identity("outputnode", _OUTPUTS), [(field, field) for field in _OUTPUTS]),
+    ])  # fmt: skip
+    return workflow
+
+
+def _run_bytes(job: dict[str, Any]) -> int:
+    """A GLM holds a few double-precision copies of its run."""
+    return 12 * Path(job["files"]["bold"]).stat().st_size if "bold" in job["files"] else 0
+
+
+def _list_maps(workflow: Workflow, plan: Plan, made: Any) -> Workflow:
+    maps = plan.maps[plan.maps["_stat"] == plan.maps["_stat"].max()]  # z rather than t or effect
+    listed = quick(
+        interfaces.ListMaps(**{field: list(maps[c]) for field, c in LISTS.items()}), "listed"
+    )
+    if made:
+        workflow.connect(made, "out", listed, "after")
+    workflow.connect([(listed, identity("outputnode", list(LISTS)), [(f, f) for f in LISTS])])
+    return workflow
