@@ -3,6 +3,7 @@
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from isal import igzip
 from numpy.typing import NDArray as Array
 
 from sidernipype.errors import DataError, UserError, listing
-from sidernipype.files import require
+from sidernipype.files import require, stamp
 from sidernipype.images.grids import Grayordinates, Grid, Surface, Volume
 from sidernipype.names import match
 
@@ -50,7 +51,7 @@ def _blaming(path: str | Path) -> Iterator[None]:
 
 def _load(path: str | Path) -> Any:
     if not str(path).endswith(".nii.gz"):
-        return nib.load(path, mmap=False) if not str(path).endswith(".gii") else nib.load(path)
+        return nib.load(path)
     content = igzip.decompress(Path(path).read_bytes())
     first = nib.Nifti1Header.may_contain_header(content)
     return (nib.Nifti1Image if first else nib.Nifti2Image).from_bytes(content)
@@ -73,24 +74,30 @@ def read_map(file: MapFile) -> tuple[Grid, Array]:
     return grid, values if finite.all() else np.where(finite, values, np.float32(0))
 
 
+@lru_cache(maxsize=4)
+def _cifti(path: str, state: tuple) -> tuple[Grayordinates, list[str], Any]:
+    """Its header takes long to parse, and each of its rows may be a map."""
+    image: Any = nib.load(path, mmap=False)
+    names, places = (image.header.get_axis(axis) for axis in (0, 1))
+    return Grayordinates(places), list(names.name), image.dataobj
+
+
 def _read(path: str, row: str) -> tuple[Grid, Array]:
     with _blaming(path):
+        if path.endswith((".dscalar.nii", ".dlabel.nii")):
+            grid, names, rows = _cifti(path, stamp(path))
+            if (found := names[0] if len(names) == 1 else match(row, names)) is None:
+                raise DataError(
+                    f"{path} has no row '{row}'. Name one of {listing(names)} in a column 'map'."
+                )
+            return grid, np.asarray(rows[names.index(found)], np.float32)
         image = _load(path)
         if isinstance(image, nib.GiftiImage):
             if len(image.darrays) != 1 or np.squeeze(image.darrays[0].data).ndim != 1:
                 raise DataError(f"{path} holds more than one map. Save each in a file of its own.")
             values = np.ravel(image.darrays[0].data).astype(np.float32)
-            return Surface(
-                (len(values),), (image.meta.get("AnatomicalStructurePrimary", ""),)
-            ), values
-        if isinstance(image, nib.Cifti2Image):
-            names = list(image.header.get_axis(0).name)
-            if (found := names[0] if len(names) == 1 else match(row, names)) is None:
-                raise DataError(
-                    f"{path} has no row '{row}'. Name one of {listing(names)} in a column 'map'."
-                )
-            values = np.asarray(image.dataobj[names.index(found)], np.float32)
-            return Grayordinates(image.header.get_axis(1)), values
+            structure = image.meta.get("AnatomicalStructurePrimary", "")
+            return Surface((len(values),), (structure,)), values
         _require_3d(image, path)
         return Volume.of(image), np.asarray(image.dataobj, np.float32).ravel(order="F")
 

@@ -126,13 +126,14 @@ def _centered(columns: Array, rows: Array) -> Array:
 
 def default_columns(fold: Fold, person: Units) -> tuple[sparse.csr_array, Array]:
     """D for our default, and the variance to expect of each column's sum of decisions."""
-    levels = [person]
-    if np.ptp(fold.design.runs) and len((run := find_units(fold, by_run=True)).skew) > len(
-        person.skew
-    ):
-        levels.append(run)
-    columns = [level.indicators(level.usable) for level in levels]
-    variances = [(level.imbalance * level.sizes**2)[level.usable] for level in levels]
+    levels = [(person, person.usable)]
+    run = find_units(fold, by_run=True) if np.ptp(fold.design.runs) else person
+    if len(run.skew) > len(person.skew):
+        # A person whose runs are all held to zero needs no column besides theirs.
+        loose = np.bincount(person.codes, run.imbalance[run.codes] > 0) > 0
+        levels = [(person, person.usable & loose), (run, run.usable)]
+    columns = [units.indicators(chosen) for units, chosen in levels]
+    variances = [(units.imbalance * units.sizes**2)[chosen] for units, chosen in levels]
     if n_covariates := fold.design.covariates.shape[1]:
         columns.append(sparse.csr_array(_centered(fold.design.covariates, fold.train)))
         variances.append(np.zeros(n_covariates))

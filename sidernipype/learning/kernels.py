@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, Self
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from sidernipype.learning.fold import Array, Fold, one_hot
 
@@ -89,10 +90,14 @@ class Kernel:
             return self
         products = columns.T @ self.matrix
         inner = columns.T @ products.T
-        inner[np.diag_indices_from(inner)] += slack
-        solved = np.linalg.solve(inner, products)
+        # A slack below the rounding of K changes nothing, except that it could fail to factorise.
+        inner[np.diag_indices_from(inner)] += np.maximum(slack, 1e-8 * np.diag(inner).max())
+        solve = partial(
+            linalg.solve_triangular, np.linalg.cholesky(inner), lower=True, check_finite=False
+        )
+        half = solve(products)
         return self._then(
-            self.matrix - products.T @ solved, lambda coef: coef - columns @ (solved @ coef)
+            self.matrix - half.T @ half, lambda coef: coef - columns @ solve(half @ coef, trans="T")
         )
 
     def projected(self, directions: Array) -> Self:

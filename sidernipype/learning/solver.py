@@ -1,10 +1,12 @@
 """Solvers for f = K u + b + offset with Σu = 0, for many columns of targets at once."""
 
 import warnings
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Literal
 
 import numpy as np
+from scipy.linalg import lapack
 
 from sidernipype.learning.fold import Array
 from sidernipype.learning.interior import interior_point, low_rank_factor
@@ -14,11 +16,23 @@ Solver = Literal["admm", "cvxopt"]
 _RELAXATION = 1.7
 _STEPS_PER_CHECK = 8
 _CHECKS = 80
+#: From this many maps on, it pays to look for a factor of low rank.
+_FACTORED_FROM = 300
+
+
+def _inverse(matrix: Array) -> Array:
+    """Of one positive definite matrix through Cholesky, which takes a third of the time."""
+    if matrix.ndim == 2:
+        triangle, failed = lapack.dpotrf(matrix.T)
+        if not failed:
+            upper = lapack.dpotri(triangle, overwrite_c=True)[0]
+            return upper.T + np.triu(upper, 1)
+    return np.linalg.inv(matrix)
 
 
 def bordered_inverse(gram: Array, ridge: float) -> tuple[Array, Array]:
     """A and a such that u = A t and b = aᵀt solve (K + ridge·I) u + b = t with Σu = 0."""
-    inverse = np.linalg.inv(gram + ridge * np.eye(gram.shape[-1]))
+    inverse = _inverse(gram + ridge * np.eye(gram.shape[-1]))
     sums = inverse.sum(axis=-1, keepdims=True)
     share = sums / sums.sum(axis=-2, keepdims=True)
     inverse -= sums * share.mT
@@ -40,16 +54,22 @@ def solve_hinge(
     Returns u (..., n, P) and b (..., 1, P). The rare problem that ADMM does not finish, such as
     a very large C on a kernel of low rank, goes to the interior-point method.
     """
+    if gram.ndim > 2 and gram.shape[-1] > _FACTORED_FROM:  # each with its own factor and pace
+        stacks = zip(gram, *np.broadcast_arrays(signs, cost, offset, gram[..., :1]))
+        answers = [solve_hinge(one, y, c, shift, solver, tol) for one, y, c, shift, _ in stacks]
+        return np.stack([coef for coef, _ in answers]), np.stack([b for _, b in answers])
     scale = spread(gram)[..., None, None]
     gram = gram / scale
     edge, linear, _ = np.broadcast_arrays(signs * cost * scale, signs - offset, gram[..., :1])
     low, high = np.minimum(edge, 0), np.maximum(edge, 0)
+    factor_of = cache(lambda *stack: low_rank_factor(gram[stack]) if solver == "admm" else None)
     if solver == "admm":
-        coef, done = _admm(gram, linear, low, high, tol)
+        factor = factor_of() if gram.shape[-1] > _FACTORED_FROM else None
+        coef, done = _admm(partial(_resolvent, gram, factor), linear, low, high, tol)
     else:
         coef, done = np.zeros(edge.shape), np.zeros(edge[..., 0, :].shape, bool)
-    intercept = _intercept(linear - gram @ coef, coef < high, coef > low)
-    factor_of = cache(lambda *stack: low_rank_factor(gram[stack]) if solver == "admm" else None)
+    rounding = 1e-6 * np.abs(coef)
+    intercept = _intercept(linear - gram @ coef, coef + rounding < high, coef - rounding > low)
     for *stack, column in np.argwhere(~done):
         at = (*stack, slice(None), column)
         problem = gram[*stack], linear[at], low[at], high[at]
@@ -57,24 +77,34 @@ def solve_hinge(
     return coef / scale, intercept
 
 
-def _admm(gram: Array, linear: Array, low: Array, high: Array, tol: float) -> tuple[Array, Array]:
+def _resolvent(gram: Array, factor: Array | None, rho: float, dtype: type) -> Callable:
+    """The relaxed product with ρA, for the A of `bordered_inverse`."""
+    if factor is None:
+        return (_RELAXATION * rho * bordered_inverse(gram, rho)[0]).astype(dtype).__matmul__
+    centered = factor - factor.mean(axis=0)
+    solved = np.linalg.solve(centered.T @ centered + rho * np.eye(factor.shape[1]), centered.T)
+    left = np.c_[centered, np.ones(len(gram))].astype(dtype)
+    right = np.r_[solved, np.full((1, len(gram)), 1 / len(gram))].astype(dtype)
+    return lambda values: _RELAXATION * (values - left @ (right @ values))
+
+
+def _admm(
+    resolvent: Callable, linear: Array, low: Array, high: Array, tol: float
+) -> tuple[Array, Array]:
     """One product and one clip a step. Columns leave as they finish; ρ follows the solution."""
     dtype = np.float32 if tol >= 1e-4 else np.float64
     coef, done = np.zeros(linear.shape), np.zeros(linear[..., 0, :].shape, bool)
     active = np.arange(linear.shape[-1])
-    floor = 1 / (high - low).max()
+    floor = 1 / float((high - low).max())
     rho, step = max(1.0, 0.3 * floor), None
     state, low, high = (np.ascontiguousarray(a, dtype) for a in (coef, low, high))
     for check in range(_CHECKS):
         if step is None:
-            inverse = _RELAXATION * bordered_inverse(gram, rho)[0]
-            pull, step = (
-                (inverse @ linear[..., active]).astype(dtype),
-                (rho * inverse).astype(dtype),
-            )
+            step = resolvent(rho, dtype)
+            pull = step(linear[..., active].astype(dtype) / rho)
         for _ in range(_STEPS_PER_CHECK):
             boxed = np.minimum(np.maximum(state, low), high)
-            change = step @ (boxed + boxed - state)
+            change = step(boxed + boxed - state)
             change += pull
             change -= _RELAXATION * boxed
             state = state + change

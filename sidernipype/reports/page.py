@@ -118,10 +118,12 @@ class Section:
 
     @property
     def coverage(self) -> str:
-        counts = self.images.coverage
+        lost, gaps = self.images.coverage["lost"], self.images.coverage["gaps"]
         return (
-            f"The mask has {len(self.images.index):,} voxels. {counts['lost']:,} more were lost because "
-            f"too few of the target’s maps have data there, and {counts['gaps']:,} were kept although some maps have none."
+            f"The mask has {len(self.images.index):,} voxels."
+            + f" {lost:,} more were lost: too few of the target’s maps have data there."
+            * bool(lost)
+            + f" {gaps:,} were kept although some maps have no data there." * bool(gaps)
         )
 
 

@@ -54,7 +54,7 @@ class Wording:
         details = f"95% interval {show(row['ci_low'])} to {show(row['ci_high'])}; chance {show(row['chance'])}"
         verdict = ""
         if row["permutations"]:
-            details += f"; p = {row['p_value']:.3g}"
+            details += f"; p = {row['p_value']:.2g}"
             verdict = f", which is {'' if row['p_value'] <= 0.05 else 'not reliably '}above chance"
         sentence = (
             f"In people whose labels it had not seen, {self.lead} {task} with a {self.measure} of "

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.svm import SVC
+
+from sidernipype.learning import solver
+
+
+def problem(seed, n, rank):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n, rank)) / np.sqrt(rank)
+    signs = np.where(X[:, :1] * np.sqrt(rank) + rng.normal(size=(n, 3)) > 0, 1.0, -1.0)
+    signs[:2] = [[1], [-1]]
+    return X, X @ X.T, signs
+
+
+@given(st.integers(0, 999), st.sampled_from([2, 10, 200]), st.sampled_from([1e-3, 1.0, 1e2, 1e4]))
+def test_hinge_closes_the_duality_gap(seed, rank, C):
+    _, gram, signs = problem(seed, 40, rank)
+    coef, intercept = solver.solve_hinge(gram, signs, C)
+    norms = (coef * (gram @ coef)).sum(axis=0) / 2
+    primal = norms + C * np.maximum(0, 1 - signs * (gram @ coef + intercept)).sum(axis=0)
+    np.testing.assert_allclose(
+        primal, (signs * coef).sum(axis=0) - norms, rtol=1e-2 if C > 100 else 1e-3
+    )
+    np.testing.assert_allclose(coef.sum(axis=0), 0, atol=1e-4 * C)
+
+
+@pytest.mark.parametrize("name", ["admm", "cvxopt"])
+@pytest.mark.parametrize(
+    ("n", "rank", "C"), [(60, 300, 1), (60, 300, 1e4), (60, 5, 10), (320, 20, 50)]
+)
+def test_hinge_equals_libsvm(name, n, rank, C):
+    _, gram, signs = problem(0, n, rank)
+    coef, intercept = solver.solve_hinge(gram, signs, C, solver=name)
+    for y, ours in zip(signs.T, (gram @ coef + intercept).T):
+        theirs = SVC(kernel="precomputed", C=C, tol=1e-7).fit(gram, y).decision_function(gram)
+        np.testing.assert_allclose(ours, theirs, atol=2e-3)
+
+
+def test_zero_cost_hides_a_label_and_stacks_are_separate():
+    _, gram, signs = problem(1, 30, 80)
+    cost = np.ones_like(signs)
+    cost[20:] = 0
+    coef, intercept = solver.solve_hinge(np.stack([gram, 3 * gram]), signs, cost)
+    for factor, u, b in zip((1, 3), coef, intercept):
+        alone, own = solver.solve_hinge(factor * gram[:20, :20], signs[:20], 1.0)
+        np.testing.assert_allclose(np.r_[u, b], np.r_[alone, np.zeros((10, 3)), own], atol=1e-4)
+
+
+@pytest.mark.parametrize("C", [0.1, 1e3])
+def test_logistic_equals_scikit_learn(C):
+    X, gram, signs = problem(2, 40, 60)
+    coef, intercept = solver.solve_logistic(gram, signs, C)
+    model = LogisticRegression(C=C, tol=1e-12, solver="newton-cholesky").fit(X, signs[:, 0])
+    np.testing.assert_allclose(
+        (gram @ coef + intercept)[:, 0], model.decision_function(X), atol=1e-4
+    )
+
+
+def test_leaving_a_person_out_equals_refitting():
+    X, gram, signs = problem(3, 30, 50)
+    people = np.arange(30) % 7
+    ridge = solver.Ridge(gram, 2.0, people)
+    unseen = signs - ridge.residuals(ridge.solve(signs)[0])
+    for own in people == np.arange(7)[:, None]:
+        np.testing.assert_allclose(
+            unseen[own], Ridge(alpha=0.5).fit(X[~own], signs[~own]).predict(X[own])
+        )
