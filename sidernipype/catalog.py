@@ -6,7 +6,7 @@ from typing import Literal
 DECADES = [10.0**power for power in range(-4, 4)]
 _C = {"C": DECADES}
 _SIDER = {**_C, "hsic_weight": DECADES}
-_SUBSPACE = {"n_components": [10, 20, 50, 100], **_C}
+_SUBSPACE: dict[str, list] = {"n_components": [10, 20, 50, 100], **_C}
 _TRADE_OFF = {**_SUBSPACE, "mu": [0.01, 0.1, 1.0, 10.0]}
 _MMD = {**_C, "mmd_weight": DECADES}
 
@@ -40,28 +40,152 @@ class Method:
         return trait in self.traits.split()
 
 
-# fmt: off
 METHODS = {
-    "sider": Method("sider:sider", "a support vector machine penalised for depending on experiment, subject and run (SIDeR)", "zhou2020", "used", _SIDER, "adapts batched regresses blind"),
-    "sider-alone": Method("sider:sider", "SIDeR on the target alone", "zhou2020", "ignored", _SIDER, "adapts batched regresses blind"),
-    "msl": Method("msl:msl", "Multiple Subject Learning, which weights one kernel per subject", "takerkart2014", "ignored", _C, "adapts centers paired"),
-    "msl-ensemble": Method("msl:msl_ensemble", "an ensemble of MSL classifiers over random arrangements of each subject's maps", "takerkart2014", "ignored", _C, "adapts centers paired"),
-    "svm": Method("baselines:svm", "a support vector machine on the target alone", "cortes1995", "ignored", _C, "batched regresses blind"),
-    "svm-centered": Method("baselines:svm_centered", "a support vector machine after subtracting each subject's mean map", "cortes1995", "ignored", _C, "adapts centers batched regresses paired blind"),
-    "svm-pooled": Method("selection:svm_pooled", "a support vector machine on all training maps, after univariate selection", "takerkart2014", "used", {}, "voxels"),
-    "svm-vote": Method("selection:svm_vote", "a vote of single-subject support vector machines, after univariate selection", "takerkart2014", "ignored", {}, "voxels paired"),
-    "svm-single": Method("selection:svm_single", "the single-subject support vector machine that best decodes the other training subjects", "takerkart2014", "ignored", {}, "voxels paired"),
-    "pca": Method("subspace:pca", "principal components of the target, then a support vector machine", "zhou2020", "ignored", _SUBSPACE, "adapts blind"),
-    "pca-pooled": Method("subspace:pca", "principal components of sources and target, then a support vector machine", "zhou2020", "required", _SUBSPACE, "adapts blind"),
-    "tca": Method("subspace:tca", "transfer component analysis, then a support vector machine", "pan2011", "required", _TRADE_OFF, "adapts blind"),
-    "sstca": Method("subspace:sstca", "semi-supervised transfer component analysis, then a support vector machine", "pan2011", "required", _TRADE_OFF, "adapts"),
-    "jda": Method("subspace:jda", "joint distribution adaptation, then a support vector machine", "long2013", "required", _TRADE_OFF, "adapts"),
-    "mida": Method("subspace:mida", "maximum independence domain adaptation, then a support vector machine", "yan2018", "used", _TRADE_OFF, "adapts blind"),
-    "smida": Method("subspace:smida", "semi-supervised maximum independence domain adaptation, then a support vector machine", "yan2018", "used", _TRADE_OFF, "adapts"),
-    "arsvm": Method("adaptation:arsvm", "a support vector machine penalised for the mean discrepancy between sources and target", "long2014", "required", _MMD, "adapts"),
-    "meda": Method("adaptation:meda", "manifold embedded distribution alignment", "wang2018", "required", _MMD, "adapts"),
+    "sider": Method(
+        "sider:sider",
+        "a support vector machine penalised for depending on experiment, subject and run (SIDeR)",
+        "zhou2020",
+        "used",
+        _SIDER,
+        "adapts batched regresses blind",
+    ),
+    "sider-alone": Method(
+        "sider:sider",
+        "SIDeR on the target alone",
+        "zhou2020",
+        "ignored",
+        _SIDER,
+        "adapts batched regresses blind",
+    ),
+    "msl": Method(
+        "msl:msl",
+        "Multiple Subject Learning, which weights one kernel per subject",
+        "takerkart2014",
+        "ignored",
+        _C,
+        "adapts centers paired",
+    ),
+    "msl-ensemble": Method(
+        "msl:msl_ensemble",
+        "an ensemble of MSL classifiers over random arrangements of each subject's maps",
+        "takerkart2014",
+        "ignored",
+        _C,
+        "adapts centers paired",
+    ),
+    "svm": Method(
+        "baselines:svm",
+        "a support vector machine on the target alone",
+        "cortes1995",
+        "ignored",
+        _C,
+        "batched regresses blind",
+    ),
+    "svm-centered": Method(
+        "baselines:svm_centered",
+        "a support vector machine after subtracting each subject's mean map",
+        "cortes1995",
+        "ignored",
+        _C,
+        "adapts centers batched regresses paired blind",
+    ),
+    "svm-pooled": Method(
+        "selection:svm_pooled",
+        "a support vector machine on all training maps, after univariate selection",
+        "takerkart2014",
+        "used",
+        {},
+        "voxels",
+    ),
+    "svm-vote": Method(
+        "selection:svm_vote",
+        "a vote of single-subject support vector machines, after univariate selection",
+        "takerkart2014",
+        "ignored",
+        {},
+        "voxels paired",
+    ),
+    "svm-single": Method(
+        "selection:svm_single",
+        "the single-subject support vector machine that best decodes the other training subjects",
+        "takerkart2014",
+        "ignored",
+        {},
+        "voxels paired",
+    ),
+    "pca": Method(
+        "subspace:pca",
+        "principal components of the target, then a support vector machine",
+        "zhou2020",
+        "ignored",
+        _SUBSPACE,
+        "adapts blind",
+    ),
+    "pca-pooled": Method(
+        "subspace:pca",
+        "principal components of sources and target, then a support vector machine",
+        "zhou2020",
+        "required",
+        _SUBSPACE,
+        "adapts blind",
+    ),
+    "tca": Method(
+        "subspace:tca",
+        "transfer component analysis, then a support vector machine",
+        "pan2011",
+        "required",
+        _TRADE_OFF,
+        "adapts blind",
+    ),
+    "sstca": Method(
+        "subspace:sstca",
+        "semi-supervised transfer component analysis, then a support vector machine",
+        "pan2011",
+        "required",
+        _TRADE_OFF,
+        "adapts",
+    ),
+    "jda": Method(
+        "subspace:jda",
+        "joint distribution adaptation, then a support vector machine",
+        "long2013",
+        "required",
+        _TRADE_OFF,
+        "adapts",
+    ),
+    "mida": Method(
+        "subspace:mida",
+        "maximum independence domain adaptation, then a support vector machine",
+        "yan2018",
+        "used",
+        _TRADE_OFF,
+        "adapts blind",
+    ),
+    "smida": Method(
+        "subspace:smida",
+        "semi-supervised maximum independence domain adaptation, then a support vector machine",
+        "yan2018",
+        "used",
+        _TRADE_OFF,
+        "adapts",
+    ),
+    "arsvm": Method(
+        "adaptation:arsvm",
+        "a support vector machine penalised for the mean discrepancy between sources and target",
+        "long2014",
+        "required",
+        _MMD,
+        "adapts",
+    ),
+    "meda": Method(
+        "adaptation:meda",
+        "manifold embedded distribution alignment",
+        "wang2018",
+        "required",
+        _MMD,
+        "adapts",
+    ),
 }
-# fmt: on
 
 MSL_PAPER = {name for name, method in METHODS.items() if method.paper == "takerkart2014"}
 REFERENCES = ("sider-alone", "svm-centered", "svm")

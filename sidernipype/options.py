@@ -22,59 +22,133 @@ def option(default: Any, help: str, metavar: str | None = None, **extra: Any) ->
     return field(default=default, metadata=metadata)
 
 
-# fmt: off
 @dataclass(frozen=True)
 class Options:
     """What to decode, and how"""
 
-    task: list[str] = option([], "the target experiments; default: each that is not a source, in turn", "TASK")
-    source: list[str] = option([], "the source experiments, in the input or in the dataset NAME", "[NAME:]TASK")
-    conditions: list[str] = option([], "what to tell apart; default: all in a table, the two that a dataset has", "CONDITION")
-    label_column: str | None = option(None, "decode this column of the table or of participants.tsv", "COLUMN")
-    label_type: Literal["auto", "classes", "numbers"] = option("auto", "how to read --label-column; auto takes five or more distinct numbers for numbers")
-    covariates: list[str] = option([], "more covariates, from the table or participants.tsv", "COLUMN")
-    method: list[str] = option(["sider"], f"all, or any of {', '.join(METHODS)}; default: sider", "NAME")
-    param: dict[str, Any] = option({}, "a method's parameter, such as sider.C=10 or sider.kernel=rbf", "METHOD.NAME=VALUE")
-    preset: Literal["default", "published"] = option("default", "published: each paper's own settings")
-    adapt: bool = option(False, "each unlabelled person has the usual mix of conditions, so adapt to them")
-    folds: int | Literal["loso"] | None = option(None, "folds of whole people, or loso to leave one subject out; default: 5", "{N,loso}", least=2)
+    task: list[str] = option(
+        [], "the target experiments; default: each that is not a source, in turn", "TASK"
+    )
+    source: list[str] = option(
+        [], "the source experiments, in the input or in the dataset NAME", "[NAME:]TASK"
+    )
+    conditions: list[str] = option(
+        [], "what to tell apart; default: all in a table, the two that a dataset has", "CONDITION"
+    )
+    label_column: str | None = option(
+        None, "decode this column of the table or of participants.tsv", "COLUMN"
+    )
+    label_type: Literal["auto", "classes", "numbers"] = option(
+        "auto", "how to read --label-column; auto takes five or more distinct numbers for numbers"
+    )
+    covariates: list[str] = option(
+        [], "more covariates, from the table or participants.tsv", "COLUMN"
+    )
+    method: list[str] = option(
+        ["sider"], f"all, or any of {', '.join(METHODS)}; default: sider", "NAME"
+    )
+    param: dict[str, Any] = option(
+        {}, "a method's parameter, such as sider.C=10 or sider.kernel=rbf", "METHOD.NAME=VALUE"
+    )
+    preset: Literal["default", "published"] = option(
+        "default", "published: each paper's own settings"
+    )
+    adapt: bool = option(
+        False, "each unlabelled person has the usual mix of conditions, so adapt to them"
+    )
+    folds: int | Literal["loso"] | None = option(
+        None,
+        "folds of whole people, or loso to leave one subject out; default: 5",
+        "{N,loso}",
+        least=2,
+    )
     repeats: int | None = option(None, "how often to redraw the folds; default: 10", "N", least=1)
-    search: Literal["coordinate", "grid", "none"] | None = option(None, "tune parameters on the training people: one at a time, or all together")
-    permutations: int | None = option(None, "for p-values; 0 for none; default: 1000 for sider and the plain SVMs", "N", least=0)
-    mask: Path | None = option(None, "the voxels to use; default: those with data in most of the target's maps", "FILE")
-    atlas: list[Path] = option([], "also decode in each region of a label image, or in each of several masks", "FILE")
-    searchlight: float | None = option(None, "also decode in every sphere of this radius", "MM", least=0.1)
-    figures: bool = option(False, "also draw the papers' figures: sensitivity, convergence, ensemble size")
-    random_seed: int = option(0, "seeds the folds, permutations and ensembles; default: 0", "N", least=0)
+    search: Literal["coordinate", "grid", "none"] | None = option(
+        None, "tune parameters on the training people: one at a time, or all together"
+    )
+    permutations: int | None = option(
+        None, "for p-values; 0 for none; default: 1000 for sider and the plain SVMs", "N", least=0
+    )
+    mask: Path | None = option(
+        None, "the voxels to use; default: those with data in most of the target's maps", "FILE"
+    )
+    atlas: list[Path] = option(
+        [], "also decode in each region of a label image, or in each of several masks", "FILE"
+    )
+    searchlight: float | None = option(
+        None, "also decode in every sphere of this radius", "MM", least=0.1
+    )
+    figures: bool = option(
+        False, "also draw the papers' figures: sensitivity, convergence, ensemble size"
+    )
+    random_seed: int = option(
+        0, "seeds the folds, permutations and ensembles; default: 0", "N", least=0
+    )
 
 
 @dataclass(frozen=True)
 class Inputs:
     """Where the maps come from"""
 
-    dataset: dict[str, Path] = option({}, "another BIDS dataset or table to take sources from", "NAME=PATH")
-    derivatives: list[Path] = option([], "the folders with INPUT's first-level results or preprocessed runs", "DIR", flags=["-d"])
-    participant_label: list[str] = option([], "only these subjects of INPUT", "LABEL", flags=["--participant_label"])
-    bids_filter_file: Path | None = option(None, "a JSON file of the entities that INPUT's maps must have", "FILE")
-    space: list[str] = option([], "the template of the maps; name several to allow mixing them", "NAME")
-    stat: Literal["z", "t", "effect"] | None = option(None, "which statistic; default: the first of these that has the conditions")
-    confounds: list[str] = option([], "first-level confound columns or patterns, or none; default: motion and non-steady-state volumes", "COLUMN")
-    smoothing_fwhm: float | None = option(None, "first-level smoothing; default: none", "MM", least=0)
-    per_trial: bool = option(False, "a first-level map for each trial, not for each run and condition")
+    dataset: dict[str, Path] = option(
+        {}, "another BIDS dataset or table to take sources from", "NAME=PATH"
+    )
+    derivatives: list[Path] = option(
+        [], "the folders with INPUT's first-level results or preprocessed runs", "DIR", flags=["-d"]
+    )
+    participant_label: list[str] = option(
+        [], "only these subjects of INPUT", "LABEL", flags=["--participant_label"]
+    )
+    bids_filter_file: Path | None = option(
+        None, "a JSON file of the entities that INPUT's maps must have", "FILE"
+    )
+    space: list[str] = option(
+        [], "the template of the maps; name several to allow mixing them", "NAME"
+    )
+    stat: Literal["z", "t", "effect"] | None = option(
+        None, "which statistic; default: the first of these that has the conditions"
+    )
+    confounds: list[str] = option(
+        [],
+        "first-level confound columns or patterns, or none; default: motion and non-steady-state volumes",
+        "COLUMN",
+    )
+    smoothing_fwhm: float | None = option(
+        None, "first-level smoothing; default: none", "MM", least=0
+    )
+    per_trial: bool = option(
+        False, "a first-level map for each trial, not for each run and condition"
+    )
 
 
 @dataclass(frozen=True)
 class Resources:
     """How to run"""
 
-    work_dir: Path | None = option(None, "keep intermediate results here, and reuse them", "DIR", flags=["-w"])
-    nprocs: int | None = option(None, "CPUs to use in all; default: as many as this job may", "N", least=1, flags=["--n_cpus", "--n-cpus", "--nthreads"])
-    omp_nthreads: int | None = option(None, "most threads in one step; default: --nprocs, up to 8", "N", least=1)
-    mem: str | None = option(None, "memory to stay within, in MB or with a unit, as in 8G; default: what is free", "SIZE", flags=["--mem-mb", "--mem_mb"])
-    use_plugin: Path | None = option(None, "a YAML file with nipype's plugin and plugin_args", "FILE")
+    work_dir: Path | None = option(
+        None, "keep intermediate results here, and reuse them", "DIR", flags=["-w"]
+    )
+    nprocs: int | None = option(
+        None,
+        "CPUs to use in all; default: as many as this job may",
+        "N",
+        least=1,
+        flags=["--n_cpus", "--n-cpus", "--nthreads"],
+    )
+    omp_nthreads: int | None = option(
+        None, "most threads in one step; default: --nprocs, up to 8", "N", least=1
+    )
+    mem: str | None = option(
+        None,
+        "memory to stay within, in MB or with a unit, as in 8G; default: what is free",
+        "SIZE",
+        flags=["--mem-mb", "--mem_mb"],
+    )
+    use_plugin: Path | None = option(
+        None, "a YAML file with nipype's plugin and plugin_args", "FILE"
+    )
     slurm: bool = option(False, "submit the long steps as SLURM jobs")
     dry_run: bool = option(False, "show what was found and what would run, and write nothing")
-# fmt: on
 
 
 GROUPS = (Options, Inputs, Resources)
@@ -119,9 +193,10 @@ def _convert(spec: Field, value: Any, base: Path) -> Any:
         value = [value]
     if get_origin(spec.type) is dict:
         value = _pairs(spec, value)
+    kind: Any = spec.type
     config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
     try:
-        value = TypeAdapter(spec.type, config=config).validate_python(value)
+        value = TypeAdapter(kind, config=config).validate_python(value)
     except ValidationError as error:
         causes = "; or ".join(problem["msg"].lower() for problem in error.errors())
         raise UsageError(f"{flag(spec.name)} {value}: {causes}.") from None

@@ -12,7 +12,9 @@ from sidernipype.evaluation.permutations import null_scores, relabellings
 from sidernipype.evaluation.searchlight import searchlight
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.regions import atlas_regions, spheres
+from sidernipype.images.threads import in_order
 from sidernipype.learning.fold import Array
+from sidernipype.learning.kernels import block_product, gram_of
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,13 @@ class Results:
 
     def null(self, method: str) -> Array:
         return np.concatenate([[], *(v for (name, _), v in self.nulls.items() if name == method)])
+
+
+def gram(matrix: Matrix, pooled: bool, n_threads: int) -> Array:
+    def product(part: range) -> Array:
+        return block_product(matrix.block(part, pooled).values, len(matrix.index))
+
+    return gram_of(in_order(product, matrix.parts(), n_threads))
 
 
 def validate(analysis: Analysis, matrix: Matrix, method: str) -> Results:

@@ -1,8 +1,7 @@
 """What to analyse: the input, the study file, and the options that override it."""
 
 import tomllib
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -83,11 +82,11 @@ def _only_targets(analyses: list[tuple[dict, Options]]) -> list[tuple[dict, Opti
         matching = [(own, o) for own, o in analyses if task in build(Options, own).task]
         for own, options in matching or [({}, analyses[0][1])]:
             sources = [source for source in options.source if source != task]
-            picked.append((own, Options(**asdict(options) | {"task": [task], "source": sources})))
+            picked.append((own, replace(options, task=[task], source=sources)))
     return picked
 
 
-def _layered(group: Any, layers: list[tuple[Mapping[str, Any], Path]]) -> Any:
+def _layered(group: Any, layers: list[tuple[dict[str, Any], Path]]) -> Any:
     """Later layers override earlier ones; parameters and datasets do so one by one."""
     merged: dict[str, Any] = {}
     for values, base in layers:

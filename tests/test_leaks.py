@@ -1,7 +1,5 @@
 """Pure noise must decode at chance, however the study is laid out."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 from helpers import accuracy, fold_of, simulate, with_source
@@ -21,6 +19,7 @@ from sidernipype.learning.fold import one_hot
 def assert_chance(scores, n_trials):
     """Within three standard errors of so many coin tosses in each study."""
     assert abs(np.mean(scores) - 0.5) < 3 * 0.5 / np.sqrt(len(scores) * n_trials)
+    assert np.mean(scores) < 0.58
 
 
 @pytest.mark.parametrize("published", [False, True])
@@ -30,7 +29,7 @@ def test_every_method_with_search_on(method, published):
         with_source(
             simulate(s, 8, 2, n_voxels=60), simulate(s + 99, 4, n_voxels=60), published=published
         )
-        for s in range(8)
+        for s in range(12)
     )
     fixed = {"n_components": 8, "mu": 1.0, "n_estimators": 3}
     params = {
@@ -38,7 +37,7 @@ def test_every_method_with_search_on(method, published):
         for k, v in fixed.items()
         if k in METHODS[method].grid or (k, method) == ("n_estimators", "msl-ensemble")
     }
-    assert_chance([accuracy(fold, method, 2, search="coordinate", **params) for fold in studies], 20)
+    assert_chance([accuracy(fold, method, 2, search="coordinate", **params) for fold in studies], 8)
 
 
 @pytest.mark.parametrize("published", [False, True])
@@ -123,11 +122,8 @@ def test_batched_permutations_equal_one_at_a_time(seed, method, k):
     fold = with_source(simulate(seed, 10, 2, k, 0.5), simulate(seed + 1, 6, 2, k, 0.5))
     fold = fold.only(np.random.default_rng(seed).random(len(fold.rows)) > 0.15)
     labels, repeats = relabellings(fold, 3, seed), Scheme(3, 1).draw(fold)
-    together = cross_scores(replace(fold, labels=labels), Recipe(method), repeats)
-    apart = [
-        cross_scores(replace(fold, labels=one[:, None]), Recipe(method), repeats)[0]
-        for one in labels.T
-    ]
+    together = cross_scores(fold, Recipe(method), repeats, labels)
+    apart = [cross_scores(fold, Recipe(method), repeats, one[:, None])[0] for one in labels.T]
     np.testing.assert_allclose(together, apart, atol=1e-9 if method == "sider" else 0.04)
 
 

@@ -86,11 +86,13 @@ def _complete_space(rows: pd.DataFrame, spaces: list[str]) -> list[str]:
     if len(spaces) < 2:
         return spaces
     named = rows[rows["space"] != ""]
-    counts = named.drop_duplicates([*IDENTITY, "space"])["space"].value_counts()
-    complete = counts.index[counts == len(named.drop_duplicates(IDENTITY))]
+    # Results that were found are compared run by run: a broken run hides its conditions.
+    key = IDENTITY[:5] if named["_origin"].all() else IDENTITY
+    counts = named.drop_duplicates([*key, "space"])["space"].value_counts()
+    complete = counts.index[counts == len(named.drop_duplicates(key))]
     if complete.empty:
         raise DataError(
-            f"The maps are in different spaces: {listing(f'{s} ({n} maps)' for s, n in counts.items())}."
+            f"The maps are in different spaces: {listing(counts.index)}."
             " Choose one with --space, or name several there to mix them."
         )
     ranks = {s: (s in _NATIVE, s.startswith("fs"), [*_PREFERRED, s].index(s), s) for s in complete}

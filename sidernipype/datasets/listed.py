@@ -13,7 +13,6 @@ from sidernipype.datasets.participants import join_participants
 from sidernipype.datasets.tables import read_table
 from sidernipype.errors import DataError, UsageError, listing
 
-
 #: The inputs of a workflow, and the columns that they fill.
 LISTS = {
     "in_files": "path",

@@ -131,12 +131,10 @@ class Catalogue:
         }
         own = own or {"": (study.path, tuple(inputs.derivatives))}
         extra = {name: (path, ()) for name, path in inputs.dataset.items()}
-        places = {place: others for place in extra.values()} | {
-            place: inputs for place in own.values()
-        }
+        places = dict.fromkeys(extra.values(), others) | dict.fromkeys(own.values(), inputs)
         names = _dataset_names([path for path, _ in places], inputs.dataset)
         labelled = not any(options.label_column for _, options in study.analyses)
-        tables = {}
+        tables: dict[tuple, pd.DataFrame] = {}
         for (path, derivatives), settings in places.items():
             dataset = names[path.resolve()]
             folder = output_dir

@@ -91,9 +91,14 @@ def _unadapted(fit: Fit, fold: Fold, recipe: Recipe) -> Array:
     return recipe.fit(replace(fold, adapt=False)).decisions[:, :, 0]
 
 
-def cross_scores(everyone: Fold, recipe: Recipe, repeats: list[list[Array]]) -> Array:
-    """(P,) the score alone, for each column of labels."""
-    everyone = recipe.restrict(everyone)
+def cross_scores(
+    everyone: Fold, recipe: Recipe, repeats: list[list[Array]], relabelled: Array | None = None
+) -> Array:
+    """The score alone: (1,), or (P,) for these (n_train, P) relabellings."""
+    observed = everyone.labels[everyone.target_train]
+    everyone = recipe.restrict(
+        everyone if relabelled is None else replace(everyone, labels=relabelled)
+    )
     rows, total = everyone.target_train, np.zeros(everyone.labels.shape[1])
     for splits in repeats:
         predicted = np.zeros_like(everyone.labels)
@@ -101,5 +106,5 @@ def cross_scores(everyone: Fold, recipe: Recipe, repeats: list[list[Array]]) -> 
             fold, test = everyone.hold_out(people)
             predicted[test] = decide(recipe.decisions(fold)[fold.n_train :], fold.n_classes)
         people = everyone.design.people[rows]
-        total += score(everyone.labels[rows], predicted[rows], people, everyone.n_classes)
+        total += score(everyone.labels[rows], predicted[rows], people, everyone.n_classes, observed)
     return total / len(repeats)

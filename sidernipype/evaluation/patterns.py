@@ -18,21 +18,20 @@ def forward_pattern(
 
     blocks: the target's maps, (n, some voxels) at a time.
     decisions: (n, c, 1 + permutations), of the fit to the true labels and to each relabelling.
-    Where labels vary within people, each person's mean is removed first.
+    Where labels vary within people, each person's mean is removed first. The test is of the
+    covariance: a poor fit to wrong labels can still correlate well with the noisiest voxels.
     """
-
-    def unit(values: Array) -> Array:
-        centered = deviations(values, labels, people)
-        return centered / np.maximum(np.sqrt(np.einsum("ij,ij->j", centered, centered)), 1e-6)
-
     n, c, draws = decisions.shape
-    scores = unit(decisions.reshape(n, -1)).astype(np.float32)
+    scores = deviations(decisions.reshape(n, -1), labels, people).astype(np.float32)
     highest, parts = np.zeros(c * draws, np.float32), []
     for block in blocks:
-        voxels = unit(block).T
+        centered = deviations(block, labels, people)
+        voxels = (centered / np.maximum(np.sqrt(np.einsum("ij,ij->j", centered, centered)), 1e-6)).T
         for start in range(0, len(voxels), _VOXELS_AT_ONCE):
-            r = voxels[start : start + _VOXELS_AT_ONCE] @ scores
-            parts.append(r[:, ::draws].copy())
-            np.maximum(highest, np.abs(r, out=r).max(axis=0), out=highest)
-    pattern, null = np.concatenate(parts), highest.reshape(c, draws).max(axis=0)[1:]
-    return pattern, p_values(np.abs(pattern), null) if len(null) else None
+            products = voxels[start : start + _VOXELS_AT_ONCE] @ scores
+            parts.append(products[:, ::draws].copy())
+            np.maximum(highest, np.abs(products, out=products).max(axis=0), out=highest)
+    observed, null = np.concatenate(parts), highest.reshape(c, draws).max(axis=0)[1:]
+    pattern = observed / np.maximum(np.linalg.norm(scores[:, ::draws], axis=0), 1e-30)
+    # Ties must count as such, although they were rounded in single precision.
+    return pattern, p_values(np.abs(observed) * (1 - 1e-5), null) if len(null) else None

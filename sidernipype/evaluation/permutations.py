@@ -44,7 +44,7 @@ def null_scores(fold: Fold, recipe: Recipe, scheme: Scheme, start: int, stop: in
     """The scores of permutations `start` to `stop`, with everything that saw a label redone."""
     labels = relabellings(fold, stop, scheme.seed)[:, start:]
     if not (fold.n_classes and between_people(fold)):
-        return cross_scores(replace(fold, labels=labels), recipe, scheme.draw(fold))
+        return cross_scores(fold, recipe, scheme.draw(fold), labels)
     # Stratified folds have seen the labels too.
     folds = (replace(fold, labels=column[:, None]) for column in labels.T)
     return np.array(

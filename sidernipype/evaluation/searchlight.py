@@ -7,7 +7,7 @@ import numpy as np
 from sidernipype.learning.covariates import find_units
 from sidernipype.learning.fold import Array, Fold, group_means
 from sidernipype.learning.kernels import spread
-from sidernipype.learning.scoring import class_weights, deviations
+from sidernipype.learning.scoring import deviations, map_weights
 from sidernipype.learning.solver import bordered_inverse
 
 _ENTRIES_AT_ONCE = 1 << 19
@@ -73,7 +73,9 @@ class _Judge:
             weights = deviations(fold.labels, fold.labels, fold.design.people)
             weights /= np.linalg.norm(weights, axis=0)
         else:
-            weights = class_weights(fold.labels, fold.n_classes)
+            weights = map_weights(
+                fold.labels, fold.design.people, fold.n_classes, fold.labels[:, :1]
+            )
         self.weights, self.positive = weights.astype(np.float32), fold.labels == 1
 
     def __call__(self, decisions: Array) -> Array:

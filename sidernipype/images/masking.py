@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -13,11 +12,12 @@ from numpy.typing import NDArray as Array
 from sidernipype.datasets.choosing import leave_out
 from sidernipype.datasets.maps import people_of
 from sidernipype.datasets.selection import Selection
-from sidernipype.errors import DataError, listing, raise_together
+from sidernipype.errors import DataError, UserError, listing, raise_together
 from sidernipype.images.grids import Grid, Surface, Volume, sampler
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.reading import MapFile, files_of, read_map
 from sidernipype.images.store import Store
+from sidernipype.images.threads import in_order
 
 #: The SIDeR paper's mask keeps the voxels that are empty in fewer maps than this.
 _PUBLISHED_MOST_EMPTY = 10
@@ -79,13 +79,16 @@ def common_grid(store: Store, files: list[MapFile], people: list[str]) -> Grid:
     return max(grids, key=lambda grid: (grids[grid], grid.size))
 
 
-def read_regions(path: Path, grid: Grid, index: Array) -> Array:
-    """A mask's or an atlas's values at `index`. For surfaces, name the left hemisphere's file."""
+def read_regions(path: Path, grid: Grid, index: Array) -> tuple[Array, Array]:
+    """A mask's or an atlas's values at `index`, and all the values that it has besides zero.
+
+    For two hemispheres, the path is the left one's.
+    """
     right = ""
     if isinstance(grid, Surface) and len(grid.sizes) == 2 and "hemi-L" in path.name:
         right = str(path.with_name(path.name.replace("hemi-L", "hemi-R")))
     own, values = read_map(MapFile(str(path), right))
-    return sampler(own, grid, index, path, nearest=True)(values)
+    return sampler(own, grid, index, path, nearest=True)(values), np.setdiff1d(values, 0)
 
 
 def _samplers(
@@ -111,7 +114,7 @@ def find_mask(
         counts += covered if same else sampler_for(file)(covered.astype(np.float32)) > 0
     possible, keep = counts > 0, counts > len(files) / 2
     if mask is not None:
-        possible = read_regions(mask, grid, everywhere) != 0
+        possible = read_regions(mask, grid, everywhere)[0] != 0
         keep = possible & (counts > 0)
     elif published:
         keep &= len(files) - counts < _PUBLISHED_MOST_EMPTY
@@ -129,18 +132,13 @@ def write_rows(
     store: Store, files: list[MapFile], grid: Grid, index: Array, path: Path, n_threads: int
 ) -> None:
     """The float32 matrix of maps by voxels, a row at a time."""
-    sampler_for, batch = _samplers(store, grid, index), 8 * n_threads
-
-    def row(file: MapFile) -> Array:
-        return sampler_for(file)(store.values(file))
-
-    outside = []
-    with open(path, "wb") as out, ThreadPoolExecutor(n_threads) as pool:
-        for start in range(0, len(files), batch):
-            for file, values in zip(files[start:], pool.map(row, files[start : start + batch])):
-                out.write(values.data)
-                if not values.any():
-                    outside.append(
-                        DataError(f"{file.path} has no data in the target's mask. Check its space.")
-                    )
-    raise_together([*outside])
+    sampler_for, outside = _samplers(store, grid, index), list[UserError]()
+    rows = in_order(lambda file: sampler_for(file)(store.values(file)), files, n_threads)
+    with open(path, "wb") as out:
+        for values, file in zip(rows, files):
+            out.write(values.data)
+            if not values.any():
+                outside.append(
+                    DataError(f"{file.path} has no data in the target's mask. Check its space.")
+                )
+    raise_together(outside)

@@ -1,16 +1,24 @@
 """The maps of an analysis on disk, standardised a block of voxels at a time as they are read."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray as Array
 
 from sidernipype.images.grids import Grid
 
-_BLOCK_BYTES = 1 << 27
+_BLOCK_BYTES = 1 << 26
 _WIDEST_BLOCK = 4096
+
+
+class Block(NamedTuple):
+    values: Array  # (maps, some voxels), standardised
+    mean: Array  # what the target's maps lost
+    factor: Array  # what they were then multiplied by
 
 
 @dataclass
@@ -29,22 +37,23 @@ class Matrix:
     n_maps: int
     coverage: dict[str, int] = field(default_factory=dict)
 
-    def blocks(self, pooled: bool = False, target_only: bool = False) -> Iterator[Array]:
-        return (block for block, _, _ in self.scaled_blocks(pooled, target_only))
+    def parts(self) -> list[range]:
+        """The voxels, in blocks that fit the cache where they can and the memory always."""
+        voxels, width = (
+            range(len(self.index)),
+            min(_WIDEST_BLOCK, _BLOCK_BYTES // (4 * self.n_maps)),
+        )
+        return [voxels[start : start + width] for start in voxels[::width]]
 
-    def scaled_blocks(
-        self, pooled: bool = False, target_only: bool = False
-    ) -> Iterator[tuple[Array, Array, Array]]:
-        """(maps, some voxels), with the mean that the target's maps lost and the factor on them."""
-        n, n_voxels = self.sizes[0] if target_only else self.n_maps, len(self.index)
-        width = min(_WIDEST_BLOCK, _BLOCK_BYTES // (4 * n))
+    def block(self, part: range, pooled: bool = False, target_only: bool = False) -> Block:
+        values = np.empty((self.sizes[0] if target_only else self.n_maps, len(part)), np.float32)
         with open(self.path, "rb", buffering=0) as file:
-            for start in range(0, n_voxels, width):
-                block = np.empty((n, min(width, n_voxels - start)), np.float32)
-                for number, row in enumerate(block):
-                    file.seek(4 * (number * n_voxels + start))
-                    file.readinto(row.data)
-                yield block, *self._standardize(block, pooled)
+            for number, row in enumerate(values):
+                os.preadv(file.fileno(), [row.data], 4 * (number * len(self.index) + part.start))
+        return Block(values, *self._standardize(values, pooled))
+
+    def blocks(self, pooled: bool = False, target_only: bool = False) -> Iterator[Array]:
+        return (self.block(part, pooled, target_only).values for part in self.parts())
 
     def columns(
         self, voxels: Array | slice, pooled: bool = False, target_only: bool = False

@@ -23,15 +23,14 @@ def atlas_regions(paths: list[Path], grid: Grid, index: Array, space: str) -> di
     A file with one value is a mask, named after the file. A table beside a label image, with the
     columns `index` and `name`, names its regions.
     """
-    regions = {}
+    regions: dict[str, Array] = {}
     for path in paths:
         stem = path.name.split(".")[0]
         if (own := re.search(r"(?:space|tpl)-([A-Za-z0-9]+)", stem)) and space and own[1] != space:
             raise DataError(
                 f"--atlas {path} is in {own[1]} and the maps are in {space}. Use one in theirs."
             )
-        everywhere = read_regions(path, grid, np.arange(grid.size))
-        values, labels = everywhere[index], np.setdiff1d(everywhere, 0)
+        values, labels = read_regions(path, grid, index)
         if not values.any():
             raise DataError(
                 f"--atlas {path} is empty wherever the maps have data. Check that it is in their space."

@@ -3,7 +3,6 @@
 import hashlib
 import threading
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from numpy.typing import NDArray as Array
 from sidernipype.errors import UserError, raise_together
 from sidernipype.images.grids import Grid
 from sidernipype.images.reading import MapFile, read_map
+from sidernipype.images.threads import in_order
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ def read_maps(files: Iterable[MapFile], path: Path, n_threads: int = 1) -> Store
             out.write(present.data)
         return record
 
-    with open(path, "wb") as out, ThreadPoolExecutor(n_threads) as pool:
-        results = list(pool.map(keep, unique))
+    with open(path, "wb") as out:
+        results = list(in_order(keep, unique, n_threads))
     raise_together([result for result in results if isinstance(result, UserError)])
     return Store(path, {f: r for f, r in zip(unique, results) if isinstance(r, Record)})

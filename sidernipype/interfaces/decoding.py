@@ -65,13 +65,13 @@ class _Decoding(Step):
 class CrossValidate(_Decoding):
     """Predict every labelled target map with its person held out."""
 
-    each = staticmethod(steps.validate)  # type: ignore[assignment]
+    each = staticmethod(steps.validate)
 
 
 class FitMethods(_Decoding):
     """Fit methods to all labelled maps, and predict the unlabelled ones."""
 
-    each = staticmethod(steps.fit)  # type: ignore[assignment]
+    each = staticmethod(steps.fit)
 
 
 class FitSIDeR(FitMethods):
@@ -95,7 +95,7 @@ class FitMSLEnsemble(FitMethods):
 class DecodeRegions(_Decoding):
     """Cross-validate in each region of the analysis's atlas."""
 
-    each = staticmethod(steps.decode_regions)  # type: ignore[assignment]
+    each = staticmethod(steps.decode_regions)
 
 
 class Permute(_Decoding):
@@ -119,4 +119,4 @@ class Searchlight(_Decoding):
 class TraceCurves(_Decoding):
     """The numbers behind the papers' figures."""
 
-    step = staticmethod(steps.trace_curves)  # type: ignore[assignment]
+    step = staticmethod(steps.trace_curves)

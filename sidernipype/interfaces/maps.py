@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sidernipype import steps
 from sidernipype.analysis import Analysis
 from sidernipype.datasets.listed import LISTS, maps_from_lists
 from sidernipype.datasets.selection import Selection, select_listed
@@ -29,7 +30,6 @@ from sidernipype.interfaces.base import (
     save,
     traits,
 )
-from sidernipype.learning.kernels import gram_of
 from sidernipype.options import Options, checked
 from sidernipype.output import prepare
 from sidernipype.plan import make_plan
@@ -191,7 +191,7 @@ class MaskMaps(Step):
         )
         (folder / "values").unlink(missing_ok=True)
         for pooled in {False, inputs.published and bool(selection.sources)}:
-            np.save(matrix.gram_file(pooled), gram_of(matrix.blocks(pooled), len(matrix.index)))
+            np.save(matrix.gram_file(pooled), steps.gram(matrix, pooled, inputs.n_threads))
         save(matrix, own / "matrix.pickle")
         return {
             "matrix": own,

@@ -77,7 +77,7 @@ def _skew(codes: Array, labels: Array, n_classes: int | None) -> tuple[Array, Ar
     counts = np.sort(cells.reshape(-1, n_classes))
     mix = counts / counts.sum(axis=1, keepdims=True) - 1 / n_classes
     skew = np.sqrt((mix**2).sum(axis=1) * n_classes / (n_classes - 1))
-    return np.where(varied, skew, 1.0), counts.all(axis=1)
+    return np.where(varied, skew, 1.0), counts[:, 0] > 0
 
 
 def _expected(sizes: Array, known_sizes: Array, known: Array) -> Array:

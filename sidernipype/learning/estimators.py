@@ -14,7 +14,7 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 
 from sidernipype.learning.encoding import codes_of, encode
 from sidernipype.learning.fold import Array, Design, Fit, Fold, decide
-from sidernipype.learning.kernels import default_gamma, gram_of, rbf
+from sidernipype.learning.kernels import block_product, default_gamma, gram_of, rbf
 from sidernipype.learning.msl import member_decisions
 from sidernipype.learning.registry import check_params, function_of, parameters_of
 from sidernipype.learning.voting import vote
@@ -159,13 +159,16 @@ class _Decoder(ClassifierMixin, BaseEstimator):
         width = max(256, _BLOCK_ENTRIES // len(self.X_fit_))
         return (maps[:, part] - self._mean[part] for part in gen_batches(maps.shape[1], width))
 
+    def _linear_kernel(self, maps: Array) -> Array:
+        return gram_of(block_product(block, maps.shape[1]) for block in self._blocks(maps))
+
     def _training_kernel(self, maps: Array) -> Array:
         if self.kernel == "precomputed":
             if maps.shape[0] != maps.shape[1]:
                 raise ValueError(f"A precomputed kernel must be square, not {maps.shape}.")
             return maps.astype(float)
         self.X_fit_, self._mean = maps, np.full(len(maps), 1 / len(maps), maps.dtype) @ maps
-        gram = gram_of(self._blocks(maps), maps.shape[1])
+        gram = self._linear_kernel(maps)
         if self.kernel == "linear":
             return gram
         self._norms, self._gamma = np.diag(gram), self.gamma or default_gamma(gram)
@@ -300,7 +303,7 @@ class SIDeR(_Decoder):
 
     def _keep(self, fit: Fit, fold: Fold) -> None:
         super()._keep(fit, fold)
-        sources = np.flatnonzero(~fold.design.target) if "trust" in fit.notes else []
+        sources = np.flatnonzero(~fold.design.target & ("trust" in fit.notes))
         names = np.asarray(self._names["experiments"])
         self.source_trust_ = {
             str(names[i]): float(fit.notes["trust"][fold.design.experiments[i]]) for i in sources
@@ -328,7 +331,7 @@ class SIDeR(_Decoder):
         """Among the new maps. A precomputed kernel tells only their part in the training span."""
         if self.kernel == "precomputed":
             return cross @ np.linalg.pinv(self._gram, rcond=1e-7, hermitian=True) @ cross.T
-        gram = gram_of(self._blocks(maps), maps.shape[1])
+        gram = self._linear_kernel(maps)
         return (
             gram
             if self.kernel == "linear"

@@ -1,6 +1,6 @@
 """Gram matrices, and the changes that methods make to them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, Self
@@ -13,13 +13,17 @@ from sidernipype.learning.fold import Array, Fold, one_hot
 KernelName = Literal["linear", "rbf"]
 
 
-def gram_of(blocks: Iterable[Array], n_voxels: int) -> Array:
-    """X Xᵀ from centred blocks of X's columns: products in their precision, the sum in double.
+def block_product(block: Array, n_voxels: int) -> Array:
+    """One centred block of X's columns times itself, in its own precision.
 
-    With fewer voxels than maps, rounding would pass for further dimensions, so all is in double.
+    With fewer voxels than maps, rounding would pass for further dimensions, so it is in double.
     """
-    precise = (block.astype(float) if n_voxels < len(block) else block for block in blocks)
-    products = (block @ block.T for block in precise)
+    precise = block.astype(float) if n_voxels < len(block) else block
+    return precise @ precise.T
+
+
+def gram_of(products: Iterator[Array]) -> Array:
+    """X Xᵀ, summed over blocks in double precision."""
     gram = next(products).astype(float)
     for product in products:
         gram += product

@@ -30,10 +30,29 @@ def deviations(values: Array, labels: Array, people: Array) -> Array:
     return values - group_means(values, people)
 
 
-def score(labels: Array, predicted: Array, people: Array, n_classes: int | None) -> Array:
+def map_weights(labels: Array, people: Array, n_classes: int, observed: Array | None) -> Array:
+    """What each map counts for in a balanced accuracy, where `labels` may be relabellings.
+
+    Renaming a person's conditions changes how rare each class is, and with it the score's spread.
+    So a map keeps the weight that it has under the `observed` labels.
+    """
+    if observed is None or one_label_each(observed, people):
+        return class_weights(labels, n_classes)
+    return class_weights(observed, n_classes)
+
+
+def score(
+    labels: Array,
+    predicted: Array,
+    people: Array,
+    n_classes: int | None,
+    observed: Array | None = None,
+) -> Array:
     """Balanced accuracy, or for regression the correlation of the deviations. (P,)"""
     if n_classes is not None:
-        return balanced_accuracy(labels, predicted, n_classes)
+        return (map_weights(labels, people, n_classes, observed) * (labels == predicted)).sum(
+            axis=0
+        )
     x, y = deviations(labels, labels, people), deviations(predicted, labels, people)
     norms = np.linalg.norm(x, axis=0) * np.linalg.norm(y, axis=0)
     return (x * y).sum(axis=0) / np.maximum(norms, np.finfo(float).tiny)

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from typing import Literal
 
-import numpy as np
-
 from sidernipype.learning.covariates import Units, default_columns, find_units, published_columns
 from sidernipype.learning.fold import Array, Fit, Fold, Positive, Weight
 from sidernipype.learning.kernels import Kernel, KernelName, base_kernel

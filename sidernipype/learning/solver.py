@@ -101,7 +101,7 @@ def _admm(
     for check in range(_CHECKS):
         if step is None:
             step = resolvent(rho, dtype)
-            pull = step(linear[..., active].astype(dtype) / rho)
+            pull = step((linear[..., active] / rho).astype(dtype))
         for _ in range(_STEPS_PER_CHECK):
             boxed = np.minimum(np.maximum(state, low), high)
             change = step(boxed + boxed - state)

@@ -118,7 +118,7 @@ class Tables:
             "sd_over_repeats": np.std(
                 [mean_score(analysis.skeleton, d[None]) for d in held.decisions]
             ),
-            "subject_dependence": np.nan if analysis.between else dependence,
+            "subject_dependence": np.nan if analysis.between else round(dependence, 4),
             "uses_held_out_maps": held.adapted,
             "n_subjects": analysis.n_people,
             "n_maps": len(labels),

@@ -1,26 +1,15 @@
 """The report's sentences: the answer, what to keep in mind, and a paragraph for a paper."""
 
+import tomllib
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from sidernipype._version import __version__
 from sidernipype.catalog import METHODS
 from sidernipype.reports.tables import Tables
 
-# fmt: off
-_REFERENCES = {
-    "zhou2020": ("Zhou et al., 2020", "Zhou S, Li W, Cox CR, Lu H (2020). Side information dependence as a regularizer for analyzing human brain conditions across cognitive experiments. AAAI Conference on Artificial Intelligence."),
-    "takerkart2014": ("Takerkart and Ralaivola, 2014", "Takerkart S, Ralaivola L (2014). Multiple subject learning for inter-subject prediction. International Workshop on Pattern Recognition in Neuroimaging."),
-    "cortes1995": ("Cortes and Vapnik, 1995", "Cortes C, Vapnik V (1995). Support-vector networks. Machine Learning."),
-    "pan2011": ("Pan et al., 2011", "Pan SJ, Tsang IW, Kwok JT, Yang Q (2011). Domain adaptation via transfer component analysis. IEEE Transactions on Neural Networks."),
-    "long2013": ("Long et al., 2013", "Long M, Wang J, Ding G, Sun J, Yu PS (2013). Transfer feature learning with joint distribution adaptation. International Conference on Computer Vision."),
-    "long2014": ("Long et al., 2014", "Long M, Wang J, Ding G, Pan SJ, Yu PS (2014). Adaptation regularization: a general framework for transfer learning. IEEE Transactions on Knowledge and Data Engineering."),
-    "wang2018": ("Wang et al., 2018", "Wang J, Feng W, Chen Y, Yu H, Huang M, Yu PS (2018). Visual domain adaptation with manifold embedded distribution alignment. ACM Multimedia."),
-    "yan2018": ("Yan et al., 2018", "Yan K, Kou L, Zhang D (2018). Learning domain-invariant subspace using domain features and independence maximization. IEEE Transactions on Cybernetics."),
-    "haufe2014": ("Haufe et al., 2014", "Haufe S, Meinecke F, Görgen K, et al. (2014). On the interpretation of weight vectors of linear models in multivariate neuroimaging. NeuroImage."),
-    "gorgolewski2011": ("Gorgolewski et al., 2011", "Gorgolewski K, Burns CD, Madison C, et al. (2011). Nipype: a flexible, lightweight and extensible neuroimaging data processing framework in Python. Frontiers in Neuroinformatics."),
-}
-# fmt: on
+_REFERENCES = tomllib.loads(Path(__file__).with_name("references.toml").read_text("utf-8"))
 
 
 def joined(names: Any) -> str:
@@ -125,10 +114,10 @@ class Wording:
 
         def cite(key: str) -> str:
             cited.append(key)
-            return _REFERENCES[key][0]
+            return _REFERENCES[key]["short"]
 
         return " ".join(self._sentences(n_voxels, cite)), sorted(
-            {_REFERENCES[key][1] for key in cited}
+            {_REFERENCES[key]["full"] for key in cited}
         )
 
     def _sentences(self, n_voxels: int, cite: Any) -> Iterator[str]:

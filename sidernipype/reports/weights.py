@@ -130,7 +130,8 @@ class ImageWriter:
         summaries = {method: _Summary(self._stack(method)) for method in methods}
         duals = [s for method, s in summaries.items() if not METHODS[method].has("voxels")]
         moments = []
-        for block, *moment in self.matrix.scaled_blocks(pooled):
+        for part in self.matrix.parts():
+            block, *moment = self.matrix.block(part, pooled)
             moments.append(moment)
             for summary in duals:
                 summary.add(np.tensordot(block.T, summary.stack, 1))

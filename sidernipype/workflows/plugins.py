@@ -15,7 +15,7 @@ from typing import Any
 
 from sidernipype import errors
 from sidernipype.errors import OutputError, UsageError
-from sidernipype.files import read_text
+from sidernipype.files import read_text, write_bytes
 from sidernipype.interfaces.base import offline
 from sidernipype.options import Resources
 from sidernipype.resources import GB, Budget
@@ -26,7 +26,18 @@ with offline():
 _FULL = "|".join(map(str, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
 
 
-class _MultiProc(plugins.MultiProcPlugin):
+class _Crashes:
+    """Nipype's own crash report fails when a step left no result, and so hides the cause."""
+
+    _config: dict[str, Any]
+
+    def _report_crash(self, node: Any, result: Any = None) -> None:
+        with contextlib.suppress(OSError):
+            folder = Path(self._config["execution"]["crashdump_dir"])
+            write_bytes(folder / f"{node.fullname}.txt", "".join(result["traceback"]).encode())
+
+
+class _MultiProc(_Crashes, plugins.MultiProcPlugin):
     """Also notices a worker that was killed, where nipype would wait for ever."""
 
     def _async_callback(self, future: Any) -> None:
@@ -34,10 +45,8 @@ class _MultiProc(plugins.MultiProcPlugin):
             super()._async_callback(future)
 
     def _get_result(self, taskid: int) -> Any:
-        if (future := self._task_obj[taskid]).done() and future.exception():
-            raise RuntimeError(
-                "A worker was killed, most likely for lack of memory. Lower --nprocs."
-            )
+        if (future := self._task_obj[taskid]).done():
+            future.result()
         return super()._get_result(taskid)
 
     def stop(self) -> None:
@@ -46,7 +55,7 @@ class _MultiProc(plugins.MultiProcPlugin):
         self.pool.shutdown(cancel_futures=True)
 
 
-class _Slurm(plugins.SLURMPlugin):
+class _Slurm(_Crashes, plugins.SLURMPlugin):
     """Submits without a shell, so that paths stay text, and takes its jobs back when stopped."""
 
     def _submit_batchtask(self, scriptfile: str, node: Any) -> int:
@@ -135,7 +144,8 @@ def execute(
             return workflow.run(plugin)
     except Exception as error:
         if plain := _plain(error):
-            shutil.rmtree(crashes, ignore_errors=True)
+            if type(plain) is not errors.UserError:  # the message says it all
+                shutil.rmtree(crashes, ignore_errors=True)
             raise plain from None
         raise
     finally:
@@ -170,5 +180,13 @@ def _plain(error: Exception) -> errors.UserError | None:
     ):
         return OutputError(
             f"The disk is full ({found[0]}). Free some space, or give another folder with -w."
+        )
+    if "BrokenProcessPool" in str(error):
+        return errors.UserError(
+            "A worker was killed, most likely for lack of memory. Lower --nprocs."
+        )
+    if found := re.search(r"Job id \((\d+)\) finished or terminated", str(error)):
+        return errors.UserError(
+            f"Job {found[1]} ended without a result. See its log in the work folder."
         )
     return None

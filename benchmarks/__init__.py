@@ -1,0 +1,1 @@
+"""Speed, accuracy and calibration, beside the peers. Run each as `python -m benchmarks.NAME`."""

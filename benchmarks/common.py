@@ -1,0 +1,49 @@
+"""What the benchmarks share."""
+
+import os
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+import pandas as pd
+from threadpoolctl import threadpool_limits
+
+from sidernipype.learning.fold import Design, Fold
+
+
+def fold_of(X, y, published=False, **design):
+    n_classes = int(y.max()) + 1
+    return Fold(
+        X @ X.T,
+        np.arange(len(X)),
+        Design.of(len(X), **design),
+        y[:, None],
+        n_classes,
+        published=published,
+        all_voxels=X.T,
+    )
+
+
+def in_parallel(function, *arguments):
+    """One single-threaded worker for each CPU."""
+    with ProcessPoolExecutor(os.cpu_count(), initializer=threadpool_limits, initargs=(1,)) as pool:
+        return list(pool.map(function, *arguments))
+
+
+def show(title, table: pd.DataFrame, digits=1):
+    """Print a table as Markdown."""
+
+    def cell(value):
+        return (
+            ("" if np.isnan(value) else f"{value:.{digits}f}")
+            if isinstance(value, float)
+            else str(value)
+        )
+
+    table = table.reset_index()
+    rows = [table.columns, ["---"] * table.shape[1], *table.itertuples(index=False)]
+    print(
+        f"\n## {title}\n",
+        *(f"| {' | '.join(map(cell, row))} |" for row in rows),
+        sep="\n",
+        flush=True,
+    )

@@ -1,0 +1,242 @@
+"""Significance, places in the brain, other labels, and models to share."""
+
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import (
+    AFFINE,
+    BLOB,
+    SHAPE,
+    fold_of,
+    image_of,
+    load,
+    run,
+    save,
+    score,
+    simulate,
+    write_maps,
+    write_table,
+)
+from scipy import stats
+from sklearn.linear_model import Ridge
+
+from benchmarks.calibration import DESIGNS, null_study
+from sidernipype import UserError, apply_model
+from sidernipype.cli import apply
+from sidernipype.evaluation import statistics
+from sidernipype.evaluation.crossval import Scheme
+from sidernipype.evaluation.permutations import relabellings
+from sidernipype.evaluation.searchlight import searchlight
+
+
+@pytest.mark.parametrize("design", DESIGNS)
+def test_false_positives_come_at_the_nominal_rate(design):
+    studies = pd.DataFrame(
+        null_study(design, seed, n_permutations=19, repeats=1) for seed in range(40)
+    )
+    for column in ("accuracy", "voxel", "region", "sphere"):
+        assert stats.binomtest((studies[column] <= 0.05).sum(), 40, 0.05, "greater").pvalue > 0.005
+        assert 0.35 < studies[column].mean() < 0.75
+    assert studies["covered"].mean() >= 0.9
+
+
+def test_relabelling_keeps_people_and_sites_whole():
+    X, y, people, runs = simulate(0, 6, 3, k=3)
+    for labels in relabellings(fold_of(X, y, people, runs), 5, 0).T:
+        assert len(set(zip(people, y, labels))) == len(set(zip(people, labels))) == 18
+    X, y, people, runs = simulate(0, 12, 2, between=True)
+    drawn = relabellings(fold_of(X, y, people, sites=people // 5), 20, 0)
+    assert (drawn[::2] == drawn[1::2]).all()
+    assert (drawn != y[:, None]).any()
+    assert all(
+        (drawn[people // 5 == site].sum(axis=0) == y[people // 5 == site].sum()).all()
+        for site in range(3)
+    )
+
+
+def test_intervals_and_comparisons():
+    y, people = np.tile([0, 1], 12), np.arange(24) // 2
+    hits = np.random.default_rng(0).random((2, 24, 3)) < [[[0.9]], [[0.6]]]
+    first, second = (
+        statistics.estimate(y, np.where(h, y[:, None], 1 - y[:, None]), people, 2) for h in hits
+    )
+    expected = stats.ttest_rel(*hits.reshape(2, 12, -1).mean(axis=2)).pvalue
+    assert statistics.compare(first, second)["paired_t_p_value"] == pytest.approx(expected)
+    low, high = statistics.interval(statistics.estimate(y, y[:, None], people, 2), 24, 2)
+    assert 0.6 < low < 0.8 and high == pytest.approx(1)
+
+
+def test_the_pattern_finds_the_effect_and_not_the_voxel_that_cancels_noise(tmp_path, out):
+    rng, mask = np.random.default_rng(0), np.zeros(SHAPE)
+    for name in write_maps(tmp_path, 30, n_runs=2, effect=3)["path"]:
+        values, shared = load(tmp_path / name), 1.5 * rng.normal()
+        values[BLOB] += shared
+        values[4, 2, 1] = shared
+        save(tmp_path / name, values)
+    mask[4:7, 2:5, 1:4] = 1
+    run(tmp_path / "maps.tsv", out, permutations=200, mask=save(tmp_path / "mask.nii", mask))
+    weights, significant = load(image_of(out)), load(image_of(out, "patternp")) <= 0.05
+    assert weights[4, 2, 1] == weights.min() < -0.5 * weights[BLOB].mean()
+    assert significant[BLOB].all() and significant.sum() == 8
+    assert load(image_of(out, "stability"))[BLOB].min() == 1
+    (peak,) = pd.read_csv(out / "group/maps/peaks.tsv", sep="\t").itertuples()
+    assert (peak.size, peak.x in (6, 10), peak.y in (-4, 0), peak.z in (-4, 0)) == (
+        8,
+        True,
+        True,
+        True,
+    )
+
+
+def test_regions_and_searchlight(tmp_path, out, refused):
+    write_maps(tmp_path, 12, n_runs=2)
+    labels = np.ones((SHAPE[0] + 1, *SHAPE[1:]))
+    labels[4:], labels[-1] = 2, 3
+    atlas = save(tmp_path / "sides.nii.gz", labels)
+    write_table(
+        pd.DataFrame({"index": [1, 2, 3], "name": ["left", "right", "beyond"]}),
+        tmp_path / "sides.tsv",
+    )
+    run(tmp_path / "maps.tsv", out, atlas=atlas, searchlight=5, permutations=99)
+    regions = pd.read_csv(out / "group/maps/regions.tsv", sep="\t", index_col="region")
+    assert regions["p_fwe"]["right"] <= 0.05 < regions["p_fwe"]["left"]
+    assert (
+        regions["voxels"]["beyond"] == 0
+        and "empty within the mask" in (out / "report.html").read_text()
+    )
+    assert load(image_of(out, "accuracy", "siderAtlas"))[6, 0, 0] == pytest.approx(
+        regions["balanced_accuracy"]["right"], abs=1e-5
+    )
+    significant = load(image_of(out, "accuracyp", "searchlight")) <= 0.05
+    assert significant[BLOB].all() and not significant[:4].any()
+    right = run(tmp_path / "maps.tsv", out, mask=save(tmp_path / "right.nii", labels == 2))
+    assert score(right) == pytest.approx(regions["balanced_accuracy"]["right"])
+    far = save(tmp_path / "far.nii", labels, AFFINE + 500 * np.eye(4, k=3))
+    assert "their space" in refused(65, tmp_path / "maps.tsv", "--atlas", far)
+
+
+def test_the_searchlight_equals_a_ridge_in_each_sphere():
+    X, y, people, _ = simulate(0, 10, 2, effect=0.5, n_voxels=20)
+    fold, members = fold_of(X, y, people), np.array([[0, 1, 2, -1], [9, 10, 11, 12]])
+    repeats = Scheme(5, 2).draw(fold)
+    scores, _ = searchlight(
+        X.astype(np.float32), [members], replace(fold, labels=np.c_[y, 1 - y]), repeats
+    )
+    for sphere, ours in zip(members, scores):
+        Z = (X - X.reshape(10, 4, -1).mean(axis=1)[people])[:, sphere[sphere >= 0]]
+        tests = [np.isin(people, held) for splits in repeats for held in splits]
+        ridge = Ridge(alpha=Z.var(axis=0).sum())
+        assert ours == pytest.approx(
+            np.mean([(ridge.fit(Z[~t], y[~t]).predict(Z[t]) > 0.5) == y[t] for t in tests])
+        )
+
+
+def test_too_few_subjects_for_significance(tmp_path, out, caplog):
+    write_maps(tmp_path, 5, effect=4)
+    results = run(tmp_path / "maps.tsv", out, permutations=500)
+    assert score(results, column="smallest_p") == 1 / 16
+    assert score(results, column="p_value") == pytest.approx(1 / 16, abs=0.03)
+    assert "Too few subjects for p < 0.05" in caplog.text
+
+
+def test_a_diagnosis_and_an_age_from_participants(tmp_path, out):
+    table, ages = (
+        write_maps(tmp_path, 40, between=True, effect=3),
+        np.random.default_rng(0).uniform(20, 60, 40),
+    )
+    for name, age in zip(table["path"], ages):
+        save(tmp_path / name, load(tmp_path / name) + (np.arange(SHAPE[2]) == 0) * age / 8)
+    people = table.assign(
+        group=table["condition"].map({"a": "patient", "b": "control"}),
+        age=ages,
+        site=table.index // 10,
+    )
+    write_table(people[["subject", "group", "age", "site"]], tmp_path / "participants.tsv")
+    path = write_table(table.drop(columns="condition"), tmp_path / "maps.tsv")
+    results = run(path, out, label_column="group", covariates="site", permutations=39)
+    assert list(results.scores["method"]) == ["sider", "svm"]
+    assert score(results) > 0.8 and score(results, column="p_value") == 1 / 40
+    results = run(path, out, label_column="age", covariates="site", permutations=99, searchlight=5)
+    held = results.predictions.query("method == 'sider'")
+    assert score(results, column="correlation") == pytest.approx(
+        np.corrcoef(ages, held["decision"])[0, 1], abs=1e-4
+    )
+    assert score(results, column="correlation") > 0.8 and score(results, column="p_value") == 0.01
+    assert (
+        np.abs(apply_model(image_of(out, "model"), list(held["path"]))["predicted"] - ages).mean()
+        < 6
+    )
+    assert load(image_of(out, "accuracyp", "searchlight"))[:, :, 0].min() == pytest.approx(0.01)
+
+
+def test_a_rating_that_varies_within_people(tmp_path, out):
+    table = write_maps(tmp_path, 12, n_runs=3)
+    rating = (
+        (table["condition"] == "a") * 3
+        + np.random.default_rng(0).normal(size=72)
+        + table["subject"].astype(int)
+    )
+    results = run(
+        write_table(table.assign(rating=rating), tmp_path / "maps.tsv"),
+        out,
+        label_column="rating",
+        permutations=99,
+    )
+    assert score(results, column="correlation") > 0.5 and score(results, column="p_value") == 0.01
+
+
+@pytest.mark.parametrize(
+    ("method", "conditions"),
+    [("sider", "ab"), ("sider", "abc"), ("msl", "ab"), ("svm-pooled", "ab"), ("tca", "ab")],
+)
+def test_a_dot_product_with_the_model_gives_the_decisions(tmp_path, out, method, conditions):
+    table = pd.concat(
+        [write_maps(tmp_path, 9, conditions, seed=s, experiment=e) for s, e in enumerate("ts")],
+        ignore_index=True,
+    )
+    for name in table["path"]:
+        save(tmp_path / name, 40 * load(tmp_path / name) + 300)
+    table.loc[(table["subject"] == "09") & (table["experiment"] == "t"), "condition"] = None
+    new = run(
+        write_table(table, tmp_path / "maps.tsv"), out, task="t", source="s", method=method
+    ).predictions
+    new = new[(new["method"] == method) & new["fold"].isna()]
+    models = sorted(out.glob("group/*/*stat-model_statmap.nii.gz"))
+    sidecars = [
+        json.loads(path.with_suffix("").with_suffix(".json").read_text()) for path in models
+    ]
+    products = [
+        [(load(p) * load(m)).sum() + s["Intercept"] for m, s in zip(models, sidecars)]
+        for p in new["path"]
+    ]
+    np.testing.assert_allclose(np.max(products, axis=1), new["decision"], atol=1e-3)
+    assert list(apply_model(models[-1], list(new["path"]))["predicted"]) == list(new["predicted"])
+
+
+def test_applying_a_shared_model(demo, tmp_path, capsys):
+    original = image_of(demo.output_dir, "model")
+    model = shutil.copy(original, tmp_path / "ours.nii.gz")
+    sidecar = json.loads(original.with_suffix("").with_suffix(".json").read_text())
+    (tmp_path / "ours.json").write_text(json.dumps(sidecar))
+    assert sidecar["CrossValidated"]["SingleMap"] == pytest.approx(
+        score(demo, column="single_map_accuracy"), abs=1e-5
+    )
+    assert sidecar["CrossValidated"]["Centered"] > sidecar["CrossValidated"]["SingleMap"]
+    maps = demo.maps.query("experiment == 'word'")
+    from nilearn.image import resample_img
+
+    for number, path in enumerate(maps["path"]):
+        resample_img(path, np.diag([5.0, 5, 5]), interpolation="linear").to_filename(
+            tmp_path / f"{number}.nii"
+        )
+    write_table(maps.assign(path=[f"{n}.nii" for n in range(len(maps))]), tmp_path / "new.tsv")
+    assert apply([str(model), str(tmp_path / "new.tsv"), "--center"]) == 0
+    predicted = [line.split("\t")[2] for line in capsys.readouterr().out.splitlines()[1:]]
+    assert (maps["condition"] == predicted).mean() > 0.85
+    (tmp_path / "ours.json").write_text(json.dumps(sidecar | {"FormatVersion": 2}))
+    with pytest.raises(UserError, match="format 2"):
+        apply_model(model, list(maps["path"]))

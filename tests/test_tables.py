@@ -1,0 +1,177 @@
+"""Tables and BIDS derivatives as people really save them."""
+
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import run, save, write_maps, write_table
+from hypothesis import given
+from hypothesis import strategies as st
+
+from sidernipype.datasets.fmriprep import read_events
+from sidernipype.names import file_labels
+from sidernipype.plan import make_plan
+from sidernipype.study import load_study
+
+UNTIDY = {
+    "byte-order mark": lambda text: "\ufeff" + text,
+    "CRLF": lambda text: text.replace("\n", "\r\n"),
+    "commas": lambda text: text.replace("\t", ","),
+    "semicolons and decimal commas": lambda text: re.sub(r"(\d)\.(\d)", r"\1,\2", text).replace(
+        "\t", ";"
+    ),
+    "header": lambda text: (
+        text.split("\n")[0].upper().replace("\t", " \t ") + "\n" + text.split("\n", 1)[1]
+    ),
+    "blank rows": lambda text: text.replace("\n", "\n\n\t\t\n"),
+    "title": lambda text: "Our study, final\n\n" + text,
+    "participant_id": lambda text: text.replace("subject", "participant_id"),
+    "quotes": lambda text: re.sub(r"[^\t\n]+", r'"\g<0>"', text),
+}
+
+
+def analysis_of(path, **options):
+    (analysis,) = make_plan(load_study(path, **options), path.parent / "out").analyses
+    return analysis
+
+
+@pytest.mark.parametrize("change", UNTIDY.values(), ids=UNTIDY)
+def test_untidy_tables_mean_the_same(tmp_path, change):
+    table = write_maps(tmp_path, conditions=("NA", "None", "null"))
+    people = pd.DataFrame(
+        {"subject": [f"sub-{n:02}" for n in range(8, 0, -1)], "age": np.arange(8, 0, -1) + 20.5}
+    )
+    events = pd.DataFrame(
+        {"onset": [0.5, 2.25, 4], "duration": [1.5, None, 1], "trial_type": ["a", "NA", None]}
+    )
+    for name, frame in (("maps", table), ("participants", people), ("events", events)):
+        path = write_table(frame, tmp_path / f"{name}.tsv")
+        path.write_bytes(change(path.read_text()).encode())
+    analysis = analysis_of(tmp_path / "maps.tsv", covariates="Age")
+    assert list(analysis.maps["subject"]) == list(table["subject"])
+    assert list(analysis.maps["_label"]) == list(table["condition"])
+    np.testing.assert_allclose(
+        analysis.skeleton.design.covariates[::3, 0], (np.arange(8) - 3.5) / np.arange(8).std()
+    )
+    assert read_events(tmp_path / "events.tsv").to_numpy().tolist() == [
+        ["a", 0.5, 1.5],
+        ["NA", 2.25, 0],
+    ]
+
+
+def test_spellings_of_subjects_runs_and_conditions(tmp_path):
+    table = write_maps(tmp_path, conditions=("successful stop", "a-b", "a+b"))
+    table = table.astype(str)
+    table.loc[0, ["subject", "run", "condition"]] = "sub-01", "run-01", "successfulStop"
+    analysis = analysis_of(write_table(table, tmp_path / "maps.tsv"))
+    assert (analysis.n_people, set(analysis.maps["run"])) == (8, {"1"})
+    assert analysis.classes == ["a+b", "a-b", "successful stop"]
+    chosen = analysis_of(tmp_path / "maps.tsv", conditions=["Successful_Stop", "a+b"])
+    assert chosen.maps["_label"].value_counts().to_dict() == {"Successful_Stop": 8, "a+b": 8}
+
+
+@given(st.lists(st.text(max_size=5), unique=True))
+def test_file_labels_are_safe_and_stay_apart(names):
+    labels = [label.lower() for label in file_labels(names).values()]
+    assert len(set(labels)) == len(names)
+    assert all(re.fullmatch("[a-z0-9]+", label) for label in labels)
+
+
+def test_faulty_tables_name_the_cause(tmp_path, refused):
+    table, path = write_maps(tmp_path), tmp_path / "maps.tsv"
+    write_table(
+        pd.DataFrame({"participant_id": range(1, 8), "age": range(21, 28)}),
+        tmp_path / "participants.tsv",
+    )
+    assert "no value for '08'" in refused(65, path, "--covariates", "age")
+    write_table(table.assign(age=["?", *range(15)]), path)
+    assert "'?' among numbers" in refused(65, path, "--covariates", "age")
+    assert "'condition'" in refused(65, write_table(table.drop(columns="condition"), path))
+    assert "line '3'" in refused(
+        65, write_table(table.assign(subject=table["subject"].mask(table.index == 1)), path)
+    )
+    path.write_text(table.to_csv(sep="\t"), "utf-16")
+    assert "UTF-8" in refused(65, path)
+
+
+def derivative(folder, *patterns):
+    """Small maps under each pattern, for five subjects and two contrasts."""
+    rng = np.random.default_rng(0)
+    for pattern in patterns:
+        for subject, contrast in (
+            (s, c) for s in range(1, 6) for c in ("successfulStop", "failedStop")
+        ):
+            save(
+                folder
+                / (
+                    pattern.format(s=f"sub-0{subject}", c=f"contrast-{contrast}")
+                    + "_statmap.nii.gz"
+                ),
+                rng.normal(size=(3, 3, 3)),
+            )
+    return folder
+
+
+def test_fitlins_takes_one_level_and_one_statistic(tmp_path):
+    runs = [
+        f"node-run/{{s}}/{{s}}_task-x_run-{r}_{{c}}_stat-{s}"
+        for r in (1, 2)
+        for s in ("z", "t", "effect", "p", "variance")
+    ]
+    root = derivative(
+        tmp_path / "task-old/ds/derivatives/fitlins",
+        *runs,
+        "node-subject/{s}/{s}_{c}_stat-z",
+        "node-group/{c}_stat-z",
+    )
+    for path in (root, root.parents[1]):
+        analysis = analysis_of(path, conditions=["successful stop", "failed stop"])
+        assert (analysis.selection.name, len(analysis.maps)) == ("x", 20)
+        assert analysis.maps["path"].str.contains("node-run/.*stat-z").all()
+    (filters := tmp_path / "filter.json").write_text(json.dumps({"bold": {"run": 2}}))
+    assert (
+        analysis_of(root, stat="effect", bids_filter_file=filters)
+        .maps["path"]
+        .str.contains("run-2.*effect")
+        .all()
+    )
+
+
+def test_nilearn_glm_sessions_and_spaces(tmp_path):
+    spaces = ("T1w", "MNI152NLin6Asym", "MNI152NLin2009cAsym_res-2", "MNI152NLin2009cAsym_res-1")
+    root = derivative(
+        tmp_path / "glm",
+        *(f"{{s}}/{{s}}_ses-{n}_task-x_space-{s}_{{c}}_stat-z" for s in spaces for n in "ab"),
+    )
+    (root / "dataset_description.json").write_text('{"BIDSVersion": "1.9.0"}')
+    maps = analysis_of(root).maps
+    assert len(maps) == 20
+    assert maps["path"].str.contains("2009cAsym_res-2").all()
+    assert set(analysis_of(root, space="MNI152NLin6Asym").maps["space"]) == {"MNI152NLin6Asym"}
+
+
+def test_ties_are_errors_that_list_the_candidates(tmp_path, refused):
+    for name in ("first", "second"):
+        derivative(tmp_path / "ds/derivatives" / name, "{s}/{s}_task-x_{c}_stat-z")
+    assert re.search("first.*second.*-d", refused(64, tmp_path / "ds"))
+    assert (
+        len(analysis_of(tmp_path / "ds", derivatives=tmp_path / "ds/derivatives/first").maps) == 10
+    )
+    root = derivative(
+        tmp_path / "own", "{s}/{s}_task-x_desc-a_{c}_stat-z", "{s}/{s}_task-x_desc-b_{c}_stat-z"
+    )
+    assert re.search("desc-a.*desc-b", refused(65, root))
+    root = derivative(tmp_path / "four", "{s}/{s}_task-x_{c}_stat-z", "{s}/{s}_task-x_{c}2_stat-z")
+    assert re.search("4 conditions.*failedStop2.*--conditions", refused(64, root))
+
+
+def test_results_inside_the_dataset_are_never_taken_for_maps(tmp_path):
+    derivative(tmp_path / "derivatives/glm", "{s}/{s}_task-x_{c}_stat-z")
+    for name in ("ours", "ours", "again"):
+        assert len(run(tmp_path, tmp_path / "derivatives" / name).maps) == 10
+
+
+def test_raw_data_alone_names_fmriprep(shared, refused):
+    assert re.search("fMRIPrep.*-d", refused(66, shared / "openneuro/ds007"))

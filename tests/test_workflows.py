@@ -1,0 +1,200 @@
+"""The interfaces and workflows in somebody else's pipeline, and reuse of work."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import nipype
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import (
+    BLOB,
+    EXAMPLES,
+    decisions,
+    image_of,
+    load,
+    read_table,
+    run,
+    save,
+    score,
+    write_maps,
+    write_table,
+)
+
+from sidernipype import interfaces
+from sidernipype.images import store
+from sidernipype.workflows import init_first_level_wf, init_msl_wf, init_sider_wf, init_study_wf
+
+
+def outputs_of(inner, folder, fields):
+    """Nest a workflow under nipype's default settings, and return what its outputnode gives."""
+    outer = nipype.Workflow("lab", base_dir=folder / "work")
+    sink = nipype.Node(
+        nipype.Function(fields, "out", f"def keep({', '.join(fields)}): return locals()"), "sink"
+    )
+    outer.connect([(inner, sink, [(f"outputnode.{field}", field) for field in fields])])
+    outer.config["execution"]["crashdump_dir"] = str(folder)
+    return next(node for node in outer.run() if node.name == "sink").result.outputs.out
+
+
+@pytest.mark.parametrize(
+    ("init", "method"), [(init_sider_wf, "sider"), (init_msl_wf, "msl-ensemble")]
+)
+def test_a_nested_workflow_equals_the_command(tmp_path, out, init, method):
+    table = pd.concat(
+        [write_maps(tmp_path, n_runs=2, seed=s, experiment=e) for s, e in enumerate("ts")]
+    )
+    options = {"repeats": 1, "permutations": 0, "covariates": "age"}
+    people = write_table(
+        pd.DataFrame({"participant_id": range(1, 9), "age": range(21, 29)}),
+        tmp_path / "participants.tsv",
+    )
+    expected = run(
+        write_table(table, tmp_path / "maps.tsv"),
+        out,
+        task="t",
+        source="s",
+        method=method,
+        **options,
+    )
+    files = []
+    for number, name in enumerate(table["path"]):  # all with one base name, as FEAT has them
+        (folder := tmp_path / str(number)).mkdir()
+        files.append(str(shutil.copy(tmp_path / name, folder / "zstat1.nii.gz")))
+    workflow = init(**options)
+    workflow.inputs.inputnode.trait_set(
+        in_files=np.reshape(files, (-1, 4)).tolist(),
+        labels=table["condition"].to_numpy(),
+        subjects=list(table["subject"]),
+        runs=list(table["run"]),
+        experiments=list(table["experiment"]),
+        covariates_file=str(people),
+        target="t",
+    )
+    found = outputs_of(workflow, tmp_path, ["weight_maps", "scores", "predictions", "report"])
+    assert pd.read_csv(found["scores"], sep="\t")["balanced_accuracy"][0] == score(expected, method)
+    (weights,) = (
+        path for path in found["weight_maps"] if f"desc-{method.replace('-', '')}_" in path
+    )
+    np.testing.assert_allclose(
+        load(weights), load(image_of(out, desc=method.replace("-", ""))), atol=1e-6
+    )
+    assert all(map(os.path.exists, (found["report"], found["predictions"])))
+
+
+def test_the_interfaces_one_by_one(tmp_path, monkeypatch):
+    write_maps(tmp_path, 12, effect=3)
+    monkeypatch.chdir(tmp_path)
+    collected = interfaces.CollectMaps(input="maps.tsv").run().outputs
+    masked = interfaces.MaskMaps(selection_file=collected.selection_file).run().outputs
+    encoded = (
+        interfaces.EncodeCovariates(
+            selection_file=masked.selection_file, options={"permutations": 0}
+        )
+        .run()
+        .outputs
+    )
+    both = {"matrix": masked.matrix, "analysis_file": encoded.analysis_file}
+    assert interfaces.CrossValidate(**both).run().outputs.scores["sider"] > 0.8
+    for fit in (interfaces.FitMSL, interfaces.FitMSLEnsemble, interfaces.FitSIDeR):
+        results = fit(**both).run().outputs.results_file
+        (path,) = interfaces.WeightsToNifti(results_files=results, **both).run().outputs.weight_maps
+        assert (load(path)[BLOB] > 0).all()
+    applied = interfaces.ApplyModel(
+        model=path.replace("stat-weight", "stat-model"), in_files=collected.out_files
+    ).run()
+    assert list(read_table(applied.outputs.predictions)["predicted"]) == ["a", "b"] * 12
+
+
+def test_the_study_and_first_level_workflows_nest(tmp_path, out):
+    study = init_study_wf(EXAMPLES / "lab", out, repeats=1, permutations=0)
+    assert len(outputs_of(study, tmp_path, ["weight_maps"])["weight_maps"]) == 3
+    first, decode, both = (
+        init_first_level_wf(EXAMPLES / "lab", out),
+        init_sider_wf(repeats=1, permutations=0),
+        nipype.Workflow("both", tmp_path),
+    )
+    both.connect(
+        [
+            (
+                first,
+                decode,
+                [
+                    (f"outputnode.{f}", f"inputnode.{f}")
+                    for f in ("in_files", "labels", "subjects", "runs")
+                ],
+            )
+        ]
+    )
+    scores = next(node for node in both.run() if node.name == "report").result.outputs.scores
+    assert list(read_table(scores)["balanced_accuracy"]) == list(
+        read_table(out / "scores.tsv")["balanced_accuracy"]
+    )
+
+
+def test_work_is_reused_but_never_stale(tmp_path, out, monkeypatch):
+    table, read, original = write_maps(tmp_path), [], store.read_map
+    monkeypatch.setattr(store, "read_map", lambda file: read.append(file) or original(file))
+
+    def again(**options):
+        read.clear()
+        return decisions(run(tmp_path / "maps.tsv", out, work_dir=tmp_path / "work", **options))
+
+    first = again()
+    assert len(read) == 16
+    assert (again(method=["sider", "msl"], folds=4) != first).any() and not read
+    tiny = [again(param={"sider.C": C}) for C in (1e-11, 1e-12)]
+    assert np.abs(tiny[0]).max() > 2 * np.abs(tiny[1]).max()
+    np.testing.assert_array_equal(again(), first)
+    write_table(table.assign(condition=table["condition"][::-1].to_numpy()), tmp_path / "maps.tsv")
+    np.testing.assert_allclose(again().reshape(-1, 2), -first.reshape(-1, 2)[:, ::-1], atol=1e-4)
+    assert not read
+    path = save(tmp_path / "plain.nii", load(tmp_path / table["path"][0]))
+    write_table(table.replace(table["path"][0], "plain.nii"), tmp_path / "maps.tsv")
+    before, status = again(), path.stat()
+    save(path, -load(path))  # the same size and, in a moment, the same time
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert np.abs(again() - before).max() > 0.01
+    monkeypatch.setattr("sidernipype.interfaces.base._code", lambda: "a new version")
+    again()
+    assert len(read) == 16
+
+
+@pytest.mark.parametrize("code", [
+    "from sidernipype.cli import main; sys.exit(main([sys.argv[1], 'out', 'group', '--nprocs', '1', '--figures', '--repeats', '1']))",
+    "from sidernipype.workflows import *; init_sider_wf(); init_study_wf(sys.argv[1], 'out'); assert 'NIPYPE_NO_ET' not in os.environ",
+])  # fmt: skip
+def test_nothing_contacts_the_network(tmp_path, code):
+    """The hook ends the process before any connection or look-up is made."""
+    guard = "import os, sys; sys.addaudithook(lambda e, _: e in ('socket.connect', 'socket.getaddrinfo') and os._exit(9)); "
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("NO_ET")}
+    done = subprocess.run(
+        [sys.executable, "-c", guard + code, EXAMPLES / "lab"], cwd=tmp_path, env=environment
+    )
+    assert done.returncode == 0
+
+
+def test_plugins_and_cpu_limits(tmp_path, out, refused, monkeypatch):
+    (plugin := tmp_path / "plugin.yml").write_text("plugin: Linear\n")
+    assert score(run(EXAMPLES / "lab", out, use_plugin=plugin, nprocs=2)) > 0
+    plugin.write_text("plugin: SLURMGraph\n")
+    assert "waits for its jobs" in refused(64, EXAMPLES / "lab", "--use-plugin", plugin)
+    monkeypatch.setenv("PATH", "")
+    assert "job array" in refused(64, EXAMPLES / "lab", "--slurm")
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    for options, most in (
+        ({}, 1),
+        ({"nprocs": 6, "omp_nthreads": 3}, 3),
+        ({"nprocs": 2, "omp_nthreads": 3}, 2),
+    ):
+        workflow = init_study_wf(EXAMPLES / "lab", out, **options)
+        assert max(workflow.get_node(name).n_procs for name in workflow.list_node_names()) == most
+
+
+def test_limits_are_refused_with_the_numbers(refused, monkeypatch):
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: shutil._ntuple_diskusage(1, 1, 1000))
+    assert "GB of disk" in refused(73, EXAMPLES / "lab")
+    monkeypatch.setattr("sidernipype.resources.MOST_MAPS", 30)
+    assert "has 32 maps, and the limit is 30" in refused(65, EXAMPLES / "lab")
