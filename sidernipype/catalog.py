@@ -6,7 +6,7 @@ from typing import Literal
 DECADES = [10.0**power for power in range(-4, 4)]
 _C = {"C": DECADES}
 _SIDER = {**_C, "hsic_weight": DECADES}
-_SUBSPACE: dict[str, list] = {"n_components": [10, 20, 50, 100], **_C}
+_SUBSPACE: dict[str, list] = {"n_components": [10, 30, 100], **_C}
 _TRADE_OFF = {**_SUBSPACE, "mu": [0.01, 0.1, 1.0, 10.0]}
 _MMD = {**_C, "mmd_weight": DECADES}
 

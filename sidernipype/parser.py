@@ -91,6 +91,7 @@ def apply_parser() -> Parser:
     parser.add_argument(
         "--center",
         action="store_true",
-        help="centre each person's decisions, given the usual mix of conditions; images on the command line are one person's",
+        help="centre each person's decisions, given the usual mix of conditions; "
+        "images on the command line are one person's",
     )
     return parser

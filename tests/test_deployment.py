@@ -113,6 +113,7 @@ def test_podman(image, demo, open_out):
 
 def test_apptainer(image, demo, open_out, tmp_path):
     call(*PODMAN, "save", "--format", "oci-archive", "--output", tmp_path / "image.tar", image)
+    (home := tmp_path / "home").mkdir(0o555)
     squash = ["--mksquashfs-args", "-comp zstd -Xcompression-level 1"]
     call(
         "apptainer",
@@ -126,12 +127,18 @@ def test_apptainer(image, demo, open_out, tmp_path):
         "--no-privs",
         "--cleanenv",
         "--containall",
-        "--no-home",
         "--net",
         "--network",
         "none",
     ]
-    confined += ["--security", "uid:54321", "--security", "gid:54321", "--env", "HOME=/usr"]
+    confined += [
+        "--security",
+        "uid:54321",
+        "--security",
+        "gid:54321",
+        "--home",
+        f"{home}:/home/user",
+    ]
     mounts = ["--bind", f"{EXAMPLES}:/data:ro", "--bind", f"{open_out}:/out"]
     call(
         "apptainer",

@@ -162,16 +162,27 @@ def test_work_is_reused_but_never_stale(tmp_path, out, monkeypatch):
     assert len(read) == 16
 
 
-@pytest.mark.parametrize("code", [
-    "from sidernipype.cli import main; sys.exit(main([sys.argv[1], 'out', 'group', '--nprocs', '1', '--figures', '--repeats', '1']))",
-    "from sidernipype.workflows import *; init_sider_wf(); init_study_wf(sys.argv[1], 'out'); assert 'NIPYPE_NO_ET' not in os.environ",
-])  # fmt: skip
+GUARD = """
+import os, sys
+sys.addaudithook(lambda event, _: event in ("socket.connect", "socket.getaddrinfo") and os._exit(9))
+"""
+THE_COMMAND = """
+from sidernipype.cli import main
+sys.exit(main([sys.argv[1], "out", "group", "--nprocs", "1", "--figures", "--repeats", "1"]))
+"""
+THE_WORKFLOWS = """
+from sidernipype.workflows import init_sider_wf, init_study_wf
+init_sider_wf(), init_study_wf(sys.argv[1], "out")
+assert "NIPYPE_NO_ET" not in os.environ
+"""
+
+
+@pytest.mark.parametrize("code", [THE_COMMAND, THE_WORKFLOWS], ids=["command", "workflows"])
 def test_nothing_contacts_the_network(tmp_path, code):
-    """The hook ends the process before any connection or look-up is made."""
-    guard = "import os, sys; sys.addaudithook(lambda e, _: e in ('socket.connect', 'socket.getaddrinfo') and os._exit(9)); "
+    """The guard ends the process before any connection or look-up is made."""
     environment = {name: value for name, value in os.environ.items() if not name.endswith("NO_ET")}
     done = subprocess.run(
-        [sys.executable, "-c", guard + code, EXAMPLES / "lab"], cwd=tmp_path, env=environment
+        [sys.executable, "-c", GUARD + code, EXAMPLES / "lab"], cwd=tmp_path, env=environment
     )
     assert done.returncode == 0
 

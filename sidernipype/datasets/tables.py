@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -28,7 +28,7 @@ def read_table(path: str | Path, required: Sequence[str]) -> pd.DataFrame:
             for cells in reader:
                 header = _header(cells)
                 if set(required) <= set(header):
-                    return _body(path, header, {reader.line_num: row for row in reader})
+                    return _body(path, header, ((reader.line_num, row) for row in reader))
                 nearest = max(nearest, header, key=lambda h: (len(set(required) & set(h)), len(h)))
         except csv.Error as error:
             raise DataError(f"{path} is not a table of text: {error}.") from None
@@ -43,11 +43,13 @@ def _header(cells: list[str]) -> list[str]:
     return [key if _SYNONYMS.get(key) in keys else _SYNONYMS.get(key, key) for key in keys]
 
 
-def _body(path: str | Path, header: list[str], lines: dict[int, list[str]]) -> pd.DataFrame:
+def _body(
+    path: str | Path, header: list[str], lines: Iterable[tuple[int, list[str]]]
+) -> pd.DataFrame:
     if repeated := [name for name in header if name and header.count(name) > 1]:
         raise DataError(f"{path} has the column {listing(repeated)} twice. Rename one.")
     rows = {}
-    for number, cells in lines.items():
+    for number, cells in lines:
         row = ["" if cell.strip().lower() == "n/a" else cell.strip() for cell in cells]
         if any(row[len(header) :]) or any("\n" in cell and "\t" in cell for cell in row):
             raise DataError(f"Line {number} of {path} does not fit the header. Check its quotes.")

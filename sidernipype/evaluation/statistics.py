@@ -59,7 +59,8 @@ def compare(first: Estimate, second: Estimate) -> dict[str, float]:
     """A paired difference, with our widened error and with the MSL paper's plain t-test."""
     difference = Estimate(first.value - second.value, first.parts - second.parts)
     df, size = len(first.parts) - 1, abs(difference.value)
-    error = max(difference.error, size / df, 1e-12)  # all alike is no more than df standard errors
+    # People who all differ alike, as they do near 100%, do not make the difference certain.
+    error = max(difference.error, max(size, 0.05) / df)
     half = stdtrit(df, 0.975) * WIDENING * error
     return {
         "difference": difference.value,

@@ -55,7 +55,9 @@ def _geodesic_flow(kernel: Kernel, fold: Fold, n_components: int) -> Kernel:
     seen = seen_maps(fold)
     features = _factor(kernel.matrix[np.ix_(seen, seen)])
     sides = features[~fold.design.target[seen]], features[fold.design.target[seen]]
-    n = max(1, min(n_components, features.shape[1] // 2, *(len(side) - 1 for side in sides)))
+    n = min(n_components, features.shape[1] // 2, *(len(side) - 1 for side in sides))
+    if n < 1:  # the source's people are all held out, or there is a single voxel
+        return kernel
     source, target = (
         np.linalg.svd(side - side.mean(axis=0), full_matrices=False)[2][:n].T for side in sides
     )

@@ -42,13 +42,14 @@ class Subspace:
         products = self.columns.T @ columns
         return products @ products.T
 
-    def leading(self, gain: Array, cost: Array | None, n: int, whiten: bool = False) -> Kernel:
-        """Maximise tr(Wᵀ gain W) with Wᵀ cost W = I, or if whitened with Wᵀ gain W = I."""
+    def leading(self, gain: Array, cost: Array | None, n: int) -> Kernel:
+        """Project on the n leading eigenvectors of cost⁻¹ gain, as unit directions among voxels."""
         size = len(gain)
         values, vectors = linalg.eigh(gain, cost, subset_by_index=(max(size - n, 0), size - 1))
-        useful = values > 1e-9 * np.abs(values).max()
-        directions = np.zeros((len(self.seen), useful.sum()))
-        directions[self.seen] = vectors[:, useful] / (np.sqrt(values[useful]) if whiten else 1)
+        vectors = vectors[:, values > 1e-9 * np.abs(values).max()]
+        lengths = np.sqrt((self.columns[self.seen] @ vectors * vectors).sum(axis=0))
+        directions = np.zeros((len(self.seen), vectors.shape[1]))
+        directions[self.seen] = vectors / lengths
         return self.kernel.projected(directions)
 
     def classify(
@@ -68,7 +69,7 @@ class Subspace:
 def pca(
     fold: Fold,
     *,
-    n_components: Count = 50,
+    n_components: Count = 30,
     C: Positive = 1.0,
     kernel: KernelName = "linear",
     gamma: Positive | None = None,
@@ -82,13 +83,13 @@ def pca(
 def transfer_components(space: Subspace, columns: Array, n_components: int, mu: float) -> Kernel:
     """The leading eigenvectors of (K L K + μI)⁻¹ K H K, for L = E Eᵀ of unit Frobenius norm."""
     discrepancy = space.along(columns) / max(float(np.linalg.norm(columns.T @ columns)), 1e-300)
-    return space.leading(space.variance, discrepancy + mu * space.identity, n_components, True)
+    return space.leading(space.variance, discrepancy + mu * space.identity, n_components)
 
 
 def tca(
     fold: Fold,
     *,
-    n_components: Count = 50,
+    n_components: Count = 30,
     mu: Positive = 1.0,
     C: Positive = 1.0,
     kernel: KernelName = "linear",
@@ -104,7 +105,7 @@ def tca(
 def jda(
     fold: Fold,
     *,
-    n_components: Count = 50,
+    n_components: Count = 30,
     mu: Positive = 1.0,
     n_rounds: Count = 10,
     C: Positive = 1.0,
@@ -125,7 +126,7 @@ def jda(
 def sstca(
     fold: Fold,
     *,
-    n_components: Count = 50,
+    n_components: Count = 30,
     mu: Positive = 1.0,
     label_weight: Annotated[float, Interval(ge=0, le=1)] = 0.5,
     manifold_weight: Weight = 1.0,
@@ -139,7 +140,7 @@ def sstca(
     gain = label_weight * space.between(label_kernel(fold)) + (1 - label_weight) * space.variance
     smoothness = space.between(laplacian(space.kernel.matrix, fold, n_neighbors))
     cost = space.along(mmd_columns(fold)) + manifold_weight / len(gain) ** 2 * smoothness
-    features = space.leading(gain, cost + mu * space.identity, n_components, True)
+    features = space.leading(gain, cost + mu * space.identity, n_components)
     return space.classify(features, C, kernel, gamma)
 
 
@@ -156,7 +157,7 @@ def independent_components(
 def mida(
     fold: Fold,
     *,
-    n_components: Count = 50,
+    n_components: Count = 30,
     mu: Positive = 1.0,
     C: Positive = 1.0,
     kernel: KernelName = "linear",
@@ -170,7 +171,7 @@ def mida(
 def smida(
     fold: Fold,
     *,
-    n_components: Count = 50,
+    n_components: Count = 30,
     mu: Positive = 1.0,
     label_weight: Weight = 1.0,
     C: Positive = 1.0,
