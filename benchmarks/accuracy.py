@@ -121,12 +121,16 @@ def peers(problem, fold):
         return SVC(kernel="linear", C=C).fit(X[train], y[train]).predict(X[test])
 
     def adapted(name, train, test):
-        settings = {"kernel": "linear"} if name == "TransferComponentAnalysis" else {}
+        settings = {
+            "TransferComponentAnalysis": {"kernel": "linear", "n_components": 30},
+            "SubspaceAlignment": {"n_components": int(test.sum()) - 1},  # all that it can take
+        }.get(name, {})
         model = getattr(skada, name)(
-            base_estimator=SVC(kernel="linear", max_iter=100_000), **settings
+            base_estimator=SVC(kernel="linear", C=10, max_iter=100_000), **settings
         )
-        model.fit(Z, np.where(train, y, -1), sample_domain=np.where(train, 1, -2))
-        return model.predict(Z[test], sample_domain=np.full(test.sum(), -2))
+        X = Z / np.sqrt(Z.var(axis=0).sum())
+        model.fit(X, np.where(train, y, -1), sample_domain=np.where(train, 1, -2))
+        return model.predict(X[test], sample_domain=np.full(test.sum(), -2))
 
     return {
         "nilearn Decoder": decoder,

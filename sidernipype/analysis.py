@@ -18,7 +18,7 @@ from sidernipype.evaluation.permutations import between_people, smallest_p
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.images.matrix import Matrix
 from sidernipype.learning.encoding import codes_of, encode
-from sidernipype.learning.fold import Array, Design, Fold, group_codes
+from sidernipype.learning.fold import Array, Design, Fold, decide, group_codes
 from sidernipype.learning.registry import check_params
 from sidernipype.names import match
 from sidernipype.options import Options
@@ -84,6 +84,11 @@ class Analysis:
         """By number. Of two conditions the first is class 1, so that positive values favour it."""
         conditions = self.selection.conditions
         return conditions[::-1] if len(conditions) == 2 else conditions
+
+    def predictions(self, decisions: Array) -> Array:
+        """(n, c) decisions to the names of conditions, or to numbers."""
+        predicted = decide(decisions, len(self.classes) or None)
+        return np.array(self.classes)[predicted] if self.classes else predicted
 
     @property
     def published(self) -> bool:
@@ -246,7 +251,7 @@ class Analysis:
             decoded = self.options.label_column or "condition"
             if column == find_column(maps, decoded, "--label-column"):
                 raise UsageError(f"--covariates {name}: that is the label itself. Leave it out.")
-            values = maps[column].where(labelled, maps[column].iloc[0])
+            values = maps[column].where(labelled, maps[column].iloc[0]).replace(["NaN", "nan"], "")
             if len(gaps := maps[labelled & (values == "")]):
                 raise DataError(
                     f"--covariates {name}: there is no value for {listing(gaps['subject'])} of "

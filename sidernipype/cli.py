@@ -1,5 +1,6 @@
 """The commands. Anything heavy is imported only after the arguments have been read."""
 
+import io
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -28,6 +29,8 @@ def apply(argv: Sequence[str] | None = None) -> int:
 
 
 def _guarded(command: Callable[[], None]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may not know every character
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         command()
     except UserError as error:

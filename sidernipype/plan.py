@@ -12,10 +12,11 @@ from sidernipype.catalog import METHODS
 from sidernipype.datasets.choosing import usable
 from sidernipype.datasets.jobs import jobs_by_subject
 from sidernipype.datasets.selection import Catalogue, check_problems
-from sidernipype.errors import DataError, UserError, listing, raise_together
+from sidernipype.errors import DataError, UsageError, UserError, listing, raise_together
 from sidernipype.files import require
 from sidernipype.images.participant import Job, check_job, earlier_settings, pending
 from sidernipype.images.reading import inspect
+from sidernipype.options import Inputs
 from sidernipype.resources import memory_needed
 from sidernipype.study import Study
 
@@ -75,14 +76,19 @@ def make_plan(study: Study, output_dir: Path, level: str = "group", thorough: bo
     for _, options in study.analyses:
         method_params(options)
     if level == "group":  # first-level options that are not given stay as `participant` had them
-        earlier = earlier_settings(output_dir).items()
-        kept = {
-            name: value
-            for name, value in earlier
-            if getattr(study.inputs, name) in (None, []) or getattr(study.inputs, name) is False
-        }
-        study = replace(study, inputs=replace(study.inputs, **kept))
+        earlier = earlier_settings(output_dir)
+        unset = [name for name in earlier if getattr(study.inputs, name) == getattr(Inputs(), name)]
+        study = replace(study, inputs=replace(study.inputs, **{n: earlier[n] for n in unset}))
     catalogue = Catalogue(study, output_dir)
+    try:
+        return _plan(catalogue, level, thorough)
+    except UsageError as error:  # a dry run is how users learn what they can ask for
+        raise (
+            UsageError(f"{error}\n\n{_inventory(catalogue.maps)}") if thorough else error
+        ) from None
+
+
+def _plan(catalogue: Catalogue, level: str, thorough: bool) -> Plan:
     selections = catalogue.analyses() if level == "group" else []
     maps = (
         pd.concat([s.used for s, _ in selections])
@@ -102,7 +108,7 @@ def make_plan(study: Study, output_dir: Path, level: str = "group", thorough: bo
     for selection, _ in selections:
         check_listed_once(selection.used)
     analyses = [Analysis(selection, options) for selection, options in selections]
-    return Plan(study, catalogue.maps, maps, list(filter(None, jobs)), analyses)
+    return Plan(catalogue.study, catalogue.maps, maps, list(filter(None, jobs)), analyses)
 
 
 def _broken(paths: list, check: Any) -> list[UserError]:
@@ -122,15 +128,20 @@ def check_listed_once(maps: pd.DataFrame) -> None:
         )
 
 
-def describe(plan: Plan) -> str:
-    """What `--dry-run` prints."""
-    found = plan.found.assign(space=plan.found["space"].replace("", "not stated"))
-    found = found.assign(
-        condition=found["condition"].replace("", "(none)"), statistic=found["_stat"]
+def _inventory(maps: pd.DataFrame) -> str:
+    found = maps.assign(
+        space=maps["space"].replace("", "not stated"),
+        condition=maps["condition"].replace("", "(none)"),
+        statistic=maps["_stat"],
     )
     groups = found.groupby(["dataset", "experiment", "condition", "space", "statistic"])
     counts = groups.agg(subjects=("subject", "nunique"), maps=("path", "size")).reset_index()
-    lines = ["Found:", counts.to_string(index=False), ""]
+    return f"Found:\n{counts.to_string(index=False)}"
+
+
+def describe(plan: Plan) -> str:
+    """What `--dry-run` prints."""
+    lines = [_inventory(plan.found), ""]
     if n_maps := sum(len(job["outputs"]) for own in plan.jobs for job in own):
         lines.append(f"Would make {n_maps} maps of {len(plan.jobs)} subjects.")
     elif not plan.analyses:

@@ -54,7 +54,7 @@ class Budget:
 
 def memory_needed(n_maps: int, voxel_bytes: int = 0) -> int:
     """Of one step: the interpreter, eight n × n matrices, the permutations, and any voxels it holds."""
-    return 400_000_000 + 64 * n_maps**2 + 100_000 * n_maps + 3 * voxel_bytes
+    return 300_000_000 + 64 * n_maps**2 + 100_000 * n_maps + 3 * voxel_bytes
 
 
 def _bytes(size: str) -> int:

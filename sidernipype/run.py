@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
@@ -136,7 +137,7 @@ def _work_folder(given: Path | None, output: Path, level: str, shared: bool) -> 
     if (
         level == "group"
         and note.exists()
-        and (left := Path(note.read_text())).name.startswith(_TEMPORARY)
+        and (left := Path(os.fsdecode(note.read_bytes()))).name.startswith(_TEMPORARY)
     ):
         shutil.rmtree(left, ignore_errors=True)  # of a run that was killed
     if parent := given or (output / PRIVATE if shared else None):
@@ -144,7 +145,7 @@ def _work_folder(given: Path | None, output: Path, level: str, shared: bool) -> 
     work = Path(tempfile.mkdtemp(prefix=_TEMPORARY, dir=parent))
     try:
         if level == "group":
-            note.write_text(str(work))
+            note.write_bytes(bytes(work))
         yield work
     finally:
         if (work / "crashes").exists():

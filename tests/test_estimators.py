@@ -62,6 +62,7 @@ def test_defaults_give_the_commands_decisions(out):
 @pytest.mark.parametrize(
     "model", [SIDeR(target=0), SIDeR(), SIDeR(preset="published"), MSLEnsemble(5)]
 )
+@pytest.mark.filterwarnings("ignore:MSL takes no sources")
 def test_weights_and_precomputed_kernels_give_the_same_decisions(model):
     X, y, people, _ = simulate(0, 12, 2, k=3, effect=1.0)
     X, new, names = (

@@ -109,6 +109,14 @@ def test_a_stopped_run_takes_its_workers_with_it(out, how):
     assert not (out / ".sidernipype/work").exists()
 
 
+def test_ctrl_c_in_a_single_process(out):
+    process, _ = start_long_run(out, "--method", "smida", "--search", "grid", "--nprocs", "1")
+    time.sleep(0.3)
+    process.send_signal(signal.SIGINT)
+    assert process.wait(30) == 130
+    assert "Traceback" not in process.stderr.read()
+
+
 def test_a_killed_worker_fails_the_run(out):
     process, workers = start_long_run(
         out, "--method", "smida", "--search", "grid", "-w", out.parent / "work"

@@ -92,7 +92,9 @@ def write_feat(folder, maps, matrix=None):
     [
         "sub{s:03}/model/model001/task001_run00{r}.feat",
         "derivatives/fsl/sub-{s:02}/func/run{r}.feat",
-        "P{s}/stop_r{r}.feat",
+        "level1/P{s}/stop_r{r}.feat",
+        "P{s}_run{r}.feat",
+        "run{r}/P{s}.feat",
     ],
 )
 def test_feat_layouts_reruns_and_registration(tmp_path, out, layout, refused):

@@ -10,7 +10,9 @@ from helpers import run, save, write_maps, write_table
 from hypothesis import given
 from hypothesis import strategies as st
 
+from sidernipype import UserError
 from sidernipype.datasets.fmriprep import read_events
+from sidernipype.datasets.tables import as_numbers
 from sidernipype.names import file_labels
 from sidernipype.plan import make_plan
 from sidernipype.study import load_study
@@ -77,6 +79,22 @@ def test_file_labels_are_safe_and_stay_apart(names):
     labels = [label.lower() for label in file_labels(names).values()]
     assert len(set(labels)) == len(names)
     assert all(re.fullmatch("[a-z0-9]+", label) for label in labels)
+
+
+def test_numbers_and_accents_as_people_write_them(tmp_path):
+    cells = pd.Series(["1,200.5", "1.200,5", "1\u00a0200,5", "−0,5", "NaN", "1e3"], dtype=object)
+    np.testing.assert_array_equal(as_numbers(cells, "x"), [1200.5] * 3 + [-0.5, np.nan, 1000])
+    with pytest.raises(UserError, match="decimals or thousands"):
+        as_numbers(pd.Series(["987", "1,234"], dtype=object), "x")
+    write_maps(tmp_path, conditions=("e\u0301chec", "go"))
+    assert analysis_of(tmp_path / "maps.tsv").selection.conditions == ["go", "échec"]
+
+
+def test_a_table_that_lists_two_statistics_of_each_map(tmp_path):
+    root = derivative(tmp_path, "{s}_{c}_stat-z", "{s}_{c}_stat-t")
+    rows = [(path.name, *path.name.split("_")[:2]) for path in root.glob("*.gz")]
+    path = write_table(pd.DataFrame(rows, columns=["path", "subject", "condition"]), root / "t.tsv")
+    assert list(analysis_of(path).maps["path"].str.contains("stat-z")) == [True] * 10
 
 
 def test_faulty_tables_name_the_cause(tmp_path, refused):
@@ -165,6 +183,7 @@ def test_ties_are_errors_that_list_the_candidates(tmp_path, refused):
     assert re.search("desc-a.*desc-b", refused(65, root))
     root = derivative(tmp_path / "four", "{s}/{s}_task-x_{c}_stat-z", "{s}/{s}_task-x_{c}2_stat-z")
     assert re.search("4 conditions.*failedStop2.*--conditions", refused(64, root))
+    assert "Found:" in refused(64, root, "--dry-run")
 
 
 def test_results_inside_the_dataset_are_never_taken_for_maps(tmp_path):

@@ -4,26 +4,23 @@ import os
 import re
 from collections import defaultdict
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from sidernipype.datasets.bids import keep_one_level, statmap_rows
 from sidernipype.datasets.feat import feat_rows
+from sidernipype.datasets.filters import RowFilter
 from sidernipype.datasets.fmriprep import run_rows
 from sidernipype.datasets.listed import read_maps_table
 from sidernipype.datasets.maps import Row, as_maps
 from sidernipype.datasets.participants import join_participants
 from sidernipype.datasets.spm import spm_rows
-from sidernipype.errors import MissingInputError, UsageError, listing
-from sidernipype.files import read_json
-from sidernipype.names import loose, number_key, subject_key
+from sidernipype.errors import MissingInputError, listing
 from sidernipype.options import Inputs
 
 _STATMAP = re.compile(r"[^.].*_statmap\.(nii|nii\.gz|dscalar\.nii|(func\.|shape\.)?gii|img)")
 _RUN = re.compile(r"[^.].*_desc-preproc_bold\.nii(\.gz)?")
 _NOT_RESULTS = {"derivatives", "sourcedata", "code", "datasets", "group", "figures"}
-_OF_FILTERS = {"task": "experiment", "contrast": "condition", "ses": "session", "sub": "subject"}
 
 
 def is_table(path: Path) -> bool:
@@ -36,15 +33,16 @@ def find_maps(
     """The table of maps, with covariates. `output_dir` is searched only if nothing else is found."""
     if not path.exists():
         raise MissingInputError(f"{path} does not exist. Give a dataset or a table of maps.")
+    admits = RowFilter(inputs)
     if is_table(path):
         maps = read_maps_table(path, needs_condition)
-        maps = maps[[_passes(row, inputs) for row in maps.to_dict("records")]]
+        maps = maps[[admits(row) for row in maps.to_dict("records")]]
         folders = [path.parent] if maps["dataset"].nunique() < 2 else []
     else:
-        rows = _folder_rows(path, inputs, output_dir)
+        rows = _folder_rows(path, inputs, output_dir, admits)
         maps = as_maps(rows).drop(columns=["_entities", "_level"], errors="ignore")
         maps["experiment"] = maps["experiment"].replace("", path.resolve().name.split(".")[0])
-        folders = [path, _raw_root(path)]
+        folders = [path, raw_root(path)]
     for people in (
         folder / name for folder in folders for name in ("participants.tsv", "participants.csv")
     ):
@@ -53,12 +51,14 @@ def find_maps(
     return maps
 
 
-def _raw_root(path: Path) -> Path:
+def raw_root(path: Path) -> Path:
     """The dataset that a derivative lies in, or else the folder itself."""
     return next((p.parent for p in [path, *path.parents][:3] if p.name == "derivatives"), path)
 
 
-def _folder_rows(path: Path, inputs: Inputs, output_dir: Path | None) -> list[Row]:
+def _folder_rows(
+    path: Path, inputs: Inputs, output_dir: Path | None, admits: RowFilter
+) -> list[Row]:
     roots = [_derivative(root) for root in inputs.derivatives] or [path, *_derivatives_of(path)]
     found = {root: _survey(root, output_dir) for root in roots if not _same(root, output_dir)}
     if not any(found.values()) and output_dir and not inputs.derivatives:
@@ -71,20 +71,19 @@ def _folder_rows(path: Path, inputs: Inputs, output_dir: Path | None) -> list[Ro
     rows: list[Row] = []
     for root, kinds in found.items():
         for kind, read in (("BIDS", statmap_rows), ("FEAT", feat_rows), ("SPM", spm_rows)):
-            own = [row for row in read(kinds.get(kind, []), root) if _passes(row, inputs)]
+            own = [row for row in read(kinds.get(kind, []), root) if admits(row)]
             keep_one_level(own)
             rows += [row | {"_origin": f"{root} ({kind})"} for row in own]
     finished = {row["experiment"] for row in rows if not row.get("_reason")}
     for root, kinds in found.items():
-        subjects = {subject_key(label) for label in inputs.participant_label}
         runs = [
             run
             for run in kinds.get("runs", [])
-            if (not subjects or subject_key(run.name.split("_")[0]) in subjects)
+            if admits.subject(run.name.split("_")[0])
             and not any(f"_task-{task}_" in run.name or not task for task in finished)
         ]
-        own = list(run_rows(runs, root, _raw_root(path), inputs)) if runs else []
-        rows += [row | {"_origin": f"{root} (runs)"} for row in own if _passes(row, inputs)]
+        own = list(run_rows(runs, root, raw_root(path), inputs)) if runs else []
+        rows += [row | {"_origin": f"{root} (runs)"} for row in own if admits(row)]
     return rows
 
 
@@ -132,35 +131,3 @@ def _survey(root: Path, output_dir: Path | None) -> dict[str, list[Path]]:
             ):
                 kinds[kind].append(folder / file)
     return kinds
-
-
-def _passes(row: Row, inputs: Inputs) -> bool:
-    """Whether a row meets --participant-label and --bids-filter-file."""
-    if inputs.participant_label and subject_key(row["subject"]) not in map(
-        subject_key, inputs.participant_label
-    ):
-        return False
-    for entity, wanted in _filters(inputs.bids_filter_file).items():
-        value = (
-            row.get("_entities", {}).get(entity) or row.get(_OF_FILTERS.get(entity, entity)) or ""
-        )
-        allowed = {_entity_key(w) for w in (wanted if isinstance(wanted, list) else [wanted])}
-        if not (_entity_key(value) in allowed or (wanted == "*" and value)):
-            return False
-    return True
-
-
-def _entity_key(value: Any) -> str:
-    return loose(number_key(subject_key(str("" if value is None else value))))
-
-
-def _filters(path: Path | None) -> dict[str, Any]:
-    """fMRIPrep's form, in which we read "bold" and "statmap", or one flat set of entities."""
-    if path is None:
-        return {}
-    content = read_json(path)
-    nested = {key: value for key, value in content.items() if isinstance(value, dict)}
-    if nested and len(nested) < len(content):
-        raise UsageError(f'{path} mixes entities and queries. Write {{"bold": {{"run": 1}}}}.')
-    entities = nested.get("bold", {}) | nested.get("statmap", {}) if nested else content
-    return {k: v for k, v in entities.items() if k not in ("datatype", "suffix", "extension")}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sidernipype.datasets.folders import describe, named_in
+from sidernipype.datasets.folders import Folders, named_in
 from sidernipype.datasets.jobs import job_columns
 from sidernipype.datasets.maps import Row
 from sidernipype.errors import DataError
@@ -16,6 +16,7 @@ _FSL_TEMPLATE = "MNI152NLin6Asym"
 
 
 def feat_rows(folders: list[Path], root: Path) -> Iterator[Row]:
+    names = Folders(folders, root)
     finished = [folder for folder in folders if any(folder.glob("stats/zstat*")) or _copes(folder)]
     # FEAT adds a + to the name of each rerun.
     latest = {
@@ -25,10 +26,10 @@ def feat_rows(folders: list[Path], root: Path) -> Iterator[Row]:
         rerun = latest.get(_without_pluses(folder), folder)
         if folder not in finished:
             reason = "FEAT did not finish: there is no z-map"
-            yield describe(folder, root) | {"path": str(folder), "condition": "", "_reason": reason}
+            yield names.describe(folder) | {"path": str(folder), "condition": "", "_reason": reason}
             continue
         higher = _copes(folder) or (folder / "design.lev").exists()
-        for row in _higher_level(folder, root) if higher else _first_level(folder, root):
+        for row in _higher_level(folder, names) if higher else _first_level(folder, names):
             yield (
                 row
                 | {"_stat": "z"}
@@ -45,7 +46,7 @@ def _copes(folder: Path) -> list[Path]:
 
 
 def _text(path: Path) -> str:
-    return require(path).read_text(errors="replace")
+    return require(path).read_text("utf-8", "replace")
 
 
 def _settings(folder: Path) -> dict[str, str]:
@@ -97,10 +98,10 @@ def is_native_zstat(path: str) -> bool:
     return _settings(folder).get("fmri(level)") == "1" and registration(folder) != {}
 
 
-def _first_level(folder: Path, root: Path) -> Iterator[Row]:
+def _first_level(folder: Path, names: Folders) -> Iterator[Row]:
     settings, files, zstats = _settings(folder), registration(folder), _zstats(folder)
-    row = describe(
-        folder, root, settings.get("feat_files(1)", ""), settings.get("fmri(outputdir)", "")
+    row = names.describe(
+        folder, settings.get("feat_files(1)", ""), settings.get("fmri(outputdir)", "")
     )
     if files is None:
         row["_problem"] = (
@@ -110,25 +111,25 @@ def _first_level(folder: Path, root: Path) -> Iterator[Row]:
         template = Path(settings.get("fmri(regstandard)", "MNI152")).name
         row["space"] = _FSL_TEMPLATE if template.startswith("MNI152") else ""
     design = _text(folder / "design.con") if (folder / "design.con").exists() else ""
-    names = dict(re.findall(r'(?m)^/ContrastName(\d+)[ \t]+"?(.*?)"?[ \t]*$', design))
+    titles = dict(re.findall(r'(?m)^/ContrastName(\d+)[ \t]+"?(.*?)"?[ \t]*$', design))
     inputs = {**(files or {}), **{f"map{number}": path for number, path in zstats.items()}}
     for number in zstats:
-        name = names.get(str(number)) or settings.get(f"fmri(conname_real.{number})", "").strip()
+        name = titles.get(str(number)) or settings.get(f"fmri(conname_real.{number})", "").strip()
         job = job_columns("feat", folder, inputs, f"map{number}")
         yield row | job | {"path": str(folder), "condition": name or f"zstat{number}"}
 
 
-def _higher_level(folder: Path, root: Path) -> Iterator[Row]:
+def _higher_level(folder: Path, names: Folders) -> Iterator[Row]:
     for cope in _copes(folder) or [folder]:
         settings = _settings(cope) or _settings(folder)
         weights = _matrix(cope / "design.con") @ np.linalg.pinv(_matrix(cope / "design.mat"))
         lower = [settings.get(f"feat_files({i + 1})", "") for i in range(weights.shape[1])]
         level = cope / "design.lev"
-        name = level.read_text(errors="replace").strip() if level.exists() else ""
+        name = level.read_text("utf-8", "replace").strip() if level.exists() else ""
         for number, path in _zstats(cope).items():
             own = weights[number - 1]
             used = [text for text, weight in zip(lower, own) if abs(weight) > 1e-6 * abs(own).max()]
-            row = _combined(folder, root, used, lower)
+            row = _combined(folder, names, used, lower)
             if (own < -1e-6 * abs(own).max()).any():
                 row["_reason"] = "a difference between runs or people, not a map of one subject"
             yield (
@@ -143,7 +144,7 @@ def _higher_level(folder: Path, root: Path) -> Iterator[Row]:
             )
 
 
-def _combined(folder: Path, root: Path, used: list[str], lower: list[str]) -> Row:
+def _combined(folder: Path, names: Folders, used: list[str], lower: list[str]) -> Row:
     """A higher-level map has the entities that all the runs in it share, whatever its own name."""
     entities = [named_in(text) for text in used]
     if (
@@ -157,7 +158,7 @@ def _combined(folder: Path, root: Path, used: list[str], lower: list[str]) -> Ro
         if used
         else {}
     )
-    row = describe(folder, root) | {"run": ""}
+    row = names.describe(folder) | {"run": ""}
     row |= {name: shared[name] for name in ("session", "experiment", "space") if name in shared}
     if "subject" in shared:
         row["subject"] = f"sub-{shared['subject']}"

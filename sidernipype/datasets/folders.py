@@ -1,5 +1,6 @@
 """Subject, task, session and run from the paths of results that are not named as BIDS has it."""
 
+import os
 import re
 from pathlib import Path
 
@@ -22,29 +23,44 @@ def named_in(text: str) -> dict[str, str]:
     return {name: hits[-1][hits[-1].lastindex or 0] for name, hits in found.items() if hits}
 
 
-def describe(folder: Path, root: Path, *recorded: str) -> Row:
-    """Identify a folder of results by its path below `root`, then by paths that the tool recorded.
+class Folders:
+    """Identifies each of a set of result folders below `root`."""
 
-    Failing those, the subject is the first folder below `root`, and the task is what else the
-    folder's own name says.
-    """
-    below = folder.relative_to(root).parts
-    found: dict[str, str] = {}
-    for text in recorded[::-1]:
-        found |= named_in(text)
-    found |= named_in("/".join(below or folder.parts[-3:]))
-    stem = folder.name.split(".")[0].rstrip("+")
-    subject = found.get("subject") or named_in(root.name).get("subject")
-    label = f"sub-{subject}" if subject else (below or (stem,))[0].split(".")[0].rstrip("+")
-    rest = re.sub("|".join(_PATTERNS.values()), "", stem.replace(label, ""), flags=re.IGNORECASE)
-    if "run" not in found and (number := re.search(r"\d+$", rest)):
-        found["run"] = number[0]
-    return {
-        "subject": label,
-        "session": found.get("session", ""),
-        "experiment": found.get("experiment", re.sub(r"^[\W_]+|[\W\d_]+$", "", rest)),
-        "run": found.get("run", ""),
-        "space": found.get("space", ""),
-        "_variant": f"model-{found['model']}" if "model" in found else "",
-        "_entities": {"model": found.get("model", "")},
-    }
+    def __init__(self, folders: list[Path], root: Path) -> None:
+        self.root = root
+        parents = [folder.parent if folder != root else root for folder in folders]
+        self.shared = Path(os.path.commonpath(parents or [root]))
+
+    def describe(self, folder: Path, *recorded: str) -> Row:
+        """By its path, then by the paths that the tool recorded, then by guessing from its name."""
+        found: dict[str, str] = {}
+        for text in recorded[::-1]:
+            found |= named_in(text)
+        found |= named_in("/".join(folder.relative_to(self.root).parts or folder.parts[-3:]))
+        subject = found.get("subject") or named_in(self.root.name).get("subject")
+        label = f"sub-{subject}" if subject else self._guess_subject(folder)
+        rest = _bare(folder.name.replace(label, ""))
+        number = re.search(r"\d*$", rest)
+        return {
+            "subject": label,
+            "session": found.get("session", ""),
+            "experiment": found.get("experiment", re.sub(r"[\W\d_]+$", "", rest)),
+            "run": found.get("run", number[0] if number else ""),
+            "space": found.get("space", ""),
+            "_variant": f"model-{found['model']}" if "model" in found else "",
+            "_entities": {"model": found.get("model", "")},
+        }
+
+    def _guess_subject(self, folder: Path) -> str:
+        """The first folder that differs among the results and is more than a run or a session.
+
+        Of a result's own name only the first word counts: two runs must never become two people.
+        """
+        *parents, own = map(_bare, folder.relative_to(self.shared).parts or [folder.name])
+        return next(filter(None, [*parents, own.split("_")[0]]), self.shared.name)
+
+
+def _bare(name: str) -> str:
+    """A folder's name without its entities, its suffix and the pluses of a rerun."""
+    name = re.sub(r"\+*\.g?feat$", "", name)
+    return re.sub("|".join(_PATTERNS.values()), "", name, flags=re.IGNORECASE).strip("_-. ")

@@ -32,7 +32,8 @@ def flatten(values: Any) -> list:
 
 
 def maps_from_lists(lists: dict[str, Any], covariates_file: str | None) -> pd.DataFrame:
-    if absent := [name for name in list(LISTS)[:3] if lists[name] is None]:
+    needed = ["in_files", "subjects"] + ["labels"] * (covariates_file is None)
+    if absent := [name for name in needed if lists[name] is None]:
         raise UsageError(f"The input {listing(absent)} is not set. Give one value for each map.")
     columns = {name: flatten(values) for name, values in lists.items() if values is not None}
     n = len(columns["in_files"])
@@ -75,6 +76,10 @@ def listed_maps(table: pd.DataFrame, experiment: str) -> pd.DataFrame:
         table["experiment"] = experiment
     if "space" not in table:
         table["space"] = table["path"].map(os.path.basename).str.extract(r"(?:^|_)space-([^_.]+)")
+    # Files whose names differ only in the statistic are the same map.
+    stat = table["path"].str.extract(r"_stat-(z|t|effect)_[^/]*$", expand=False)
+    rest = table["path"].str.replace(r"_stat-\w+?_", "_", regex=True)
+    table["_stat"] = stat.where(stat.groupby(rest).transform("nunique") > 1)
     cifti = table["path"].str.endswith(".dscalar.nii")
     table["_row"] = table.get("map", table.get("condition", table["path"])).where(cifti, "")
     native = "is in its subject's own space. Give the folder of FEAT results as the input instead"

@@ -62,11 +62,9 @@ def _pair_hemispheres(maps: pd.DataFrame) -> pd.DataFrame:
     surfaces = maps[maps["path"].str.endswith(".gii").astype(bool) & (maps["_right"] == "")]
     if surfaces.empty:
         return maps
-    named = (
-        surfaces["path"]
-        .map(os.path.basename)
-        .str.extract(r"(?i)(?:^|[._-])(l|r)(?:h|eft|ight)?(?=[._-])", expand=False)
-    )
+    names = surfaces["path"].map(os.path.basename)
+    others = names.str.extract(r".*(?:^|[._-])([LR]|lh|rh|left|right)(?=[._-])", expand=False)
+    named = names.str.extract(r"hemi-([LR])", expand=False).fillna(others)
     sides = surfaces.get("hemi", named).fillna("").str[:1].str.upper()
     if sides.nunique() < 2:
         return maps

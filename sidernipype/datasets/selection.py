@@ -13,7 +13,7 @@ from sidernipype.datasets.choosing import (
     choose_variant,
     usable,
 )
-from sidernipype.datasets.discovery import find_maps, is_table
+from sidernipype.datasets.discovery import find_maps, is_table, raw_root
 from sidernipype.datasets.jobs import assign_paths
 from sidernipype.datasets.labels import assign_labels, rename_conditions
 from sidernipype.datasets.maps import IDENTITY, people_of
@@ -136,7 +136,7 @@ class Catalogue:
         labelled = not any(options.label_column for _, options in study.analyses)
         tables: dict[tuple, pd.DataFrame] = {}
         for (path, derivatives), settings in places.items():
-            dataset = names[path.resolve()]
+            dataset = names[path]
             folder = output_dir
             if path != study.path:
                 folder = output_dir / "datasets" / file_labels(names.values())[dataset]
@@ -240,15 +240,19 @@ class Catalogue:
 
 
 def _dataset_names(paths: list[Path], given: dict[str, Path]) -> dict[Path, str]:
-    """A name for each dataset. Two paths to the same place are the same people."""
-    names = {path.resolve(): name for name, path in given.items()}
-    for path in paths:
-        if (real := path.resolve()) not in names:
+    """A name for each path's dataset. A dataset and its derivatives have the same people."""
+
+    def home(path: Path) -> Path:
+        return path.resolve() if is_table(path) else raw_root(path.resolve())
+
+    names = {home(path): name for name, path in given.items()}
+    for real in map(home, paths):
+        if real not in names:
             name = real.name if real.is_dir() else real.stem
             while name in names.values():
                 name = f"{name}+"
             names[real] = name
-    return names
+    return {path: names[home(path)] for path in paths}
 
 
 def _distinct(planned: list[tuple[Selection, Options]]) -> list[tuple[Selection, Options]]:

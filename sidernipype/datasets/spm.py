@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sidernipype.datasets.folders import describe
+from sidernipype.datasets.folders import Folders
 from sidernipype.datasets.jobs import job_columns
 from sidernipype.datasets.maps import Row
 from sidernipype.errors import DataError
@@ -16,12 +16,13 @@ from sidernipype.files import require
 
 
 def spm_rows(folders: list[Path], root: Path) -> Iterator[Row]:
+    names = Folders(folders, root)
     for folder in folders:
         try:
-            yield from _rows(folder, root)
+            yield from _rows(folder, names)
         except (DataError, FileNotFoundError) as error:
             problem = str(error).removeprefix(f"{folder / 'SPM.mat'} ").rstrip(".")
-            yield describe(folder, root) | {
+            yield names.describe(folder) | {
                 "path": str(folder / "SPM.mat"),
                 "condition": "",
                 "_problem": problem,
@@ -44,14 +45,14 @@ def _texts(value: Any) -> list[str]:
     return [" ".join(str(item).split()) for item in np.atleast_1d(value)]
 
 
-def _rows(folder: Path, root: Path) -> Iterator[Row]:
+def _rows(folder: Path, names: Folders) -> Iterator[Row]:
     model = _load(folder / "SPM.mat")
     scans = _texts(model.get("xY", {}).get("P", ""))
-    row = describe(folder, root, *scans[:1]) | {"path": str(folder), "run": ""}
+    row = names.describe(folder, *scans[:1]) | {"path": str(folder), "run": ""}
     if "Sess" not in model or "erdf" not in model["xX"]:
         yield row | {"condition": "", "_reason": "not an estimated first-level model"}
         return
-    own_run = describe(folder, root)["run"]  # one model for each run, in a folder named after it
+    own_run = names.describe(folder)["run"]  # one model for each run, in a folder named after it
     found = []
     contrasts = model["xCon"] if isinstance(model.get("xCon"), dict) else {"name": [], "STAT": []}
     for number, (name, stat) in enumerate(

@@ -35,6 +35,8 @@ def read_table(path: str | Path, required: Sequence[str]) -> pd.DataFrame:
     raise DataError(
         f"{path} lacks the column {listing(c for c in required if c not in nearest)}. It needs "
         f"{listing(required)}, separated by tabs, commas or semicolons."
+        + " The subject's column may also be called participant_id."
+        * ("subject" in set(required) - set(nearest))
     )
 
 
@@ -58,19 +60,25 @@ def _body(
         ):
             rows[number] = (row + [""] * len(header))[: len(header)]
     table = pd.DataFrame(list(rows.values()), list(rows), header, dtype=object)
-    return table.loc[:, [bool(name) for name in header]]
+    table = table.loc[:, [bool(name) for name in header]]
+    for name in table.columns.drop("path", errors="ignore"):  # macOS writes é as two characters
+        table[name] = table[name].str.normalize("NFC").astype(object)
+    return table
 
 
 def parse_numbers(values: pd.Series) -> pd.Series:
     """Floats, with a decimal point or comma; NaN for whatever is no finite number."""
-    text = values.astype(str).str.replace("−", "-").str.replace(",", ".")
-    return pd.to_numeric(text, errors="coerce").astype(float).replace([np.inf, -np.inf], np.nan)
+    text = values.astype(str).str.normalize("NFKC").str.replace("−", "-")
+    # A mark between thousands, where it cannot be the decimal one.
+    text = text.str.replace(r"(?<=\d)(?: (?=\d{3})|,(?=[\d,]+\.)|\.(?=[\d.]+,))", "", regex=True)
+    numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
+    return numbers.astype(float).replace([np.inf, -np.inf], np.nan)
 
 
 def as_numbers(values: pd.Series, what: str) -> pd.Series:
     """Floats, NaN where missing, or an error that names a cell which is no clear number."""
     numbers = parse_numbers(values)
-    if len(wrong := values[numbers.isna() & (values != "")]):
+    if len(wrong := values[numbers.isna() & ~values.str.lower().isin(["", "nan"])]):
         raise DataError(f"{what} holds {listing(wrong)} among numbers. Write a number, or n/a.")
     commas = values.str.contains(",")
     grouped = values.str.fullmatch(r"[1-9]\d{0,2},\d{3}")

@@ -32,6 +32,9 @@ class _PartInputs(_MethodInputs):
 class _Outputs(TraitedSpec):
     results_file = File(exists=True, desc="for WeightsToNifti")
     scores = traits.Dict(desc="of any cross-validation: each method's balanced accuracy")
+    predicted = traits.Dict(
+        desc="of any fit: by method, each unlabelled map's prediction by its path"
+    )
 
 
 class _Decoding(Step):
@@ -43,8 +46,13 @@ class _Decoding(Step):
         analysis = load(self.inputs.analysis_file)
         results = self.step(analysis, load_matrix(self.inputs.matrix))
         held_out = results.held_out.items()
+        unlabelled = analysis.maps["path"][analysis.maps["_label"] == ""]
         return {
             "results_file": save(results, folder / "results.pickle"),
+            "predicted": {
+                name: dict(zip(unlabelled, analysis.predictions(final.unlabelled).tolist()))
+                for name, final in results.finals.items()
+            },
             "scores": {
                 name: mean_score(analysis.skeleton, held.decisions) for name, held in held_out
             },

@@ -19,6 +19,11 @@ from sidernipype.learning.fold import Array, Fold, group_codes, one_hot
 _MIXED_SHARE = 0.25
 #: A unit whose imbalance is likely to pass this says too little about its offset.
 _MOST_IMBALANCE = 0.5
+#: How much more slack a unit gets for each unit of variance in its sum of labels.
+_IMBALANCE_SLACK = 2.0
+#: A new person's own offset must go entirely. A training unit's is only one sample of the offsets
+#: that single maps will have, and removing it entirely costs them accuracy.
+_TRAINING_SLACK = 30.0
 
 
 @dataclass(frozen=True)
@@ -124,8 +129,14 @@ def _centered(columns: Array, rows: Array) -> Array:
     return (columns - columns[rows].mean(axis=0)) * rows[:, None]
 
 
-def default_columns(fold: Fold, person: Units) -> tuple[sparse.csr_array, Array]:
-    """D for our default, and the variance to expect of each column's sum of decisions."""
+def default_columns(fold: Fold, person: Units, weight: float) -> tuple[sparse.csr_array, Array]:
+    """D for our default, and each column's slack: one over its weight in the penalty."""
+
+    def slack(units: Units) -> Array:
+        trained = np.bincount(units.codes, fold.train) > 0
+        own = np.where(trained, _TRAINING_SLACK, 1) / weight
+        return own + _IMBALANCE_SLACK * units.imbalance * units.sizes**2
+
     levels = [(person, person.usable)]
     run = find_units(fold, by_run=True) if np.ptp(fold.design.runs) else person
     if len(run.skew) > len(person.skew):
@@ -133,12 +144,12 @@ def default_columns(fold: Fold, person: Units) -> tuple[sparse.csr_array, Array]
         loose = np.bincount(person.codes, run.imbalance[run.codes] > 0) > 0
         levels = [(person, person.usable & loose), (run, run.usable)]
     columns = [units.indicators(chosen) for units, chosen in levels]
-    variances = [(units.imbalance * units.sizes**2)[chosen] for units, chosen in levels]
+    slacks = [slack(units)[chosen] for units, chosen in levels]
     if n_covariates := fold.design.covariates.shape[1]:
         columns.append(sparse.csr_array(_centered(fold.design.covariates, fold.train)))
-        variances.append(np.zeros(n_covariates))
+        slacks.append(np.full(n_covariates, 1 / weight))
     stacked = sparse.hstack(columns, format="csr") if len(columns) > 1 else columns[0]
-    return stacked, np.concatenate(variances)
+    return stacked, np.concatenate(slacks)
 
 
 def published_columns(fold: Fold) -> Array:

@@ -1,5 +1,6 @@
 """scikit-learn classifiers around the same functions that the command calls."""
 
+import warnings
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -349,6 +350,9 @@ class _MultipleSubjects(_Decoder):
         return replace(design, experiments=np.zeros_like(design.experiments))
 
     def _keep(self, fit: Fit, fold: Fold) -> None:
+        if len(set(np.atleast_1d(np.asarray(self._names["experiments"])))) > 1:
+            message = "MSL takes no sources, and pools the experiments. Give it the target's maps."
+            warnings.warn(message, stacklevel=3)
         self._members = fit.notes["coef"]
         self.dual_coef_ = self._members.mean(axis=2).T
         self._intercept = -self.dual_coef_ @ self._gram.mean(axis=0)

@@ -11,10 +11,8 @@ from sidernipype.learning.scoring import class_weights
 from sidernipype.learning.solver import Ridge, Solver
 from sidernipype.learning.sources import borrow
 
-#: How much more slack a unit gets for each unit of variance in its sum of labels.
-_IMBALANCE_SLACK = 2.0
 #: The variance of a person's own intercept: large, next to the kernel's mean diagonal of 1.
-_FREE_INTERCEPT = 10.0
+_FREE_INTERCEPT = 50.0
 #: Below this imbalance a person has the usual mix, and their offset does not blur the threshold.
 _USUAL_MIX = 0.05
 
@@ -40,9 +38,7 @@ def sider(
         return fit_kernel(deformed, fold, C, "hinge" if loss == "auto" else loss, solver)
     person = find_units(fold)
     if hsic_weight:
-        columns, variances = default_columns(fold, person)
-        slack = 1 / hsic_weight + _IMBALANCE_SLACK * variances
-        base = base.penalised(columns, slack).scaled(fold.n_train)
+        base = base.penalised(*default_columns(fold, person, hsic_weight)).scaled(fold.n_train)
     loss = "square" if loss == "auto" or fold.n_classes is None else loss
     return _fit_target(base, fold, person, C, loss, solver)
 

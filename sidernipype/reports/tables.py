@@ -256,8 +256,7 @@ class Tables:
         maps = self.analysis.maps[[*COLUMNS, "_label"]]
 
         def rows(which: pd.DataFrame, decisions: Array, **columns: Any) -> pd.DataFrame:
-            predicted = decide(decisions, self.n_classes)
-            names = np.array(self.analysis.classes)[predicted] if self.n_classes else predicted
+            names = self.analysis.predictions(decisions)
             return which.assign(**columns, predicted=names, decision=decisions.max(axis=1))
 
         for method in self.methods:

@@ -169,7 +169,7 @@ def _quiet() -> Iterator[None]:
             logger.setLevel(level)
 
 
-def _plain(error: Exception) -> errors.UserError | None:
+def _plain(error: Exception) -> BaseException | None:
     """Nipype hands back a node's error as the text of its traceback. Find ours in it."""
     if isinstance(error, errors.UserError):
         return error
@@ -181,6 +181,8 @@ def _plain(error: Exception) -> errors.UserError | None:
         return OutputError(
             f"The disk is full ({found[0]}). Free some space, or give another folder with -w."
         )
+    if str(error).rstrip().endswith("KeyboardInterrupt"):
+        return KeyboardInterrupt()
     if "BrokenProcessPool" in str(error):
         return errors.UserError(
             "A worker was killed, most likely for lack of memory. Lower --nprocs."

@@ -1,0 +1,43 @@
+"""--participant-label and --bids-filter-file."""
+
+from pathlib import Path
+from typing import Any
+
+from sidernipype.datasets.maps import Row
+from sidernipype.errors import UsageError
+from sidernipype.files import read_json
+from sidernipype.names import loose, number_key, subject_key
+from sidernipype.options import Inputs
+
+_COLUMNS = {"task": "experiment", "contrast": "condition", "ses": "session", "sub": "subject"}
+
+
+class RowFilter:
+    def __init__(self, inputs: Inputs) -> None:
+        self.subjects = set(map(subject_key, inputs.participant_label))
+        self.entities = _read(inputs.bids_filter_file) if inputs.bids_filter_file else {}
+
+    def subject(self, label: str) -> bool:
+        return not self.subjects or subject_key(label) in self.subjects
+
+    def __call__(self, row: Row) -> bool:
+        for entity, wanted in self.entities.items():
+            value = row.get("_entities", {}).get(entity) or row.get(_COLUMNS.get(entity, entity))
+            allowed = map(_key, wanted if isinstance(wanted, list) else [wanted])
+            if not (bool(value) if wanted == "*" else _key(value) in allowed):
+                return False
+        return self.subject(row["subject"])
+
+
+def _key(value: Any) -> str:
+    return loose(number_key(subject_key("" if value is None else str(value))))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    """fMRIPrep's form, in which we read "bold" and "statmap", or one flat set of entities."""
+    content = read_json(path)
+    nested = {key: value for key, value in content.items() if isinstance(value, dict)}
+    if nested and len(nested) < len(content):
+        raise UsageError(f'{path} mixes entities and queries. Write {{"bold": {{"run": 1}}}}.')
+    entities = nested.get("bold", {}) | nested.get("statmap", {}) if nested else content
+    return {k: v for k, v in entities.items() if k not in ("datatype", "suffix", "extension")}
