@@ -15,13 +15,13 @@ from sklearn.model_selection import GroupKFold
 from sklearn.svm import SVC
 
 from benchmarks.common import in_parallel, show
-from sidernipype.catalog import METHODS
 from sidernipype.evaluation.crossval import Scheme, cross_scores, cross_validate, mean_score
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.images.masking import mask_maps
 from sidernipype.images.reading import files_of
 from sidernipype.images.store import read_maps
 from sidernipype.learning.fold import group_codes, group_means
+from sidernipype.methods import METHODS
 from sidernipype.plan import make_plan
 from sidernipype.study import load_study
 

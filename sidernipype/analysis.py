@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sidernipype.catalog import METHODS, MSL_PAPER, REFERENCES
-from sidernipype.datasets.labels import find_column
+from sidernipype.datasets.checks import check_confounding, check_people
+from sidernipype.datasets.covariates import SITES, covariate_table
 from sidernipype.datasets.maps import people_of
 from sidernipype.datasets.selection import Selection
-from sidernipype.datasets.tables import as_numbers, parse_numbers
 from sidernipype.errors import DataError, UsageError, listing
 from sidernipype.evaluation.crossval import Scheme
 from sidernipype.evaluation.permutations import between_people, smallest_p
@@ -20,23 +19,10 @@ from sidernipype.images.matrix import Matrix
 from sidernipype.learning.encoding import codes_of, encode
 from sidernipype.learning.fold import Array, Design, Fold, decide, group_codes
 from sidernipype.learning.registry import check_params
+from sidernipype.methods import METHODS, MSL_PAPER, REFERENCES
 from sidernipype.names import match
 from sidernipype.options import Options
 
-#: Columns that are categories even if they hold numbers. The first five also mark sites.
-_CATEGORIES = (
-    "site",
-    "scanner",
-    "center",
-    "centre",
-    "dataset",
-    "sex",
-    "gender",
-    "group",
-    "session",
-    "run",
-)
-_FEWEST_PEOPLE = 4
 DEFAULT_PERMUTATIONS = 1000
 
 
@@ -66,8 +52,8 @@ class Analysis:
     options: Options
 
     def __post_init__(self) -> None:
-        self._check_people()
-        self._check_confounding()
+        check_people(self.selection, self.options.folds is not None)
+        check_confounding(self.selection, self.site_columns)
         _ = self.recipes, self.scheme
 
     @cached_property
@@ -77,7 +63,7 @@ class Analysis:
 
     @cached_property
     def target_maps(self) -> pd.DataFrame:
-        return self.maps[(self.maps["_source"] == "") & (self.maps["_label"] != "")]
+        return self.selection.labelled_target
 
     @property
     def classes(self) -> list[str]:
@@ -95,18 +81,30 @@ class Analysis:
         return self.options.preset == "published"
 
     @cached_property
+    def covariates(self) -> pd.DataFrame:
+        return covariate_table(self.maps, self.options)
+
+    @property
+    def site_columns(self) -> list[str]:
+        """What may group people as a site does: a site by its name, and any categorical covariate."""
+        named = [c for c in SITES if c in self.maps and c != self.options.label_column]
+        categories = [c for c in self.covariates if self.covariates[c].dtype == object]
+        return [*dict.fromkeys([*named, *categories])]
+
+    @cached_property
     def skeleton(self) -> Fold:
         """All maps, the unlabelled ones to be predicted; without a Gram matrix."""
-        maps, covariates = self.maps, self._covariates()
+        maps, covariates = self.maps, self.covariates
         text = maps["_label"][maps["_label"] != ""]
         labels = text.map(self.classes.index) if self.classes else text.map(float)
-        sites = [c for c in covariates if covariates[c].dtype == object and not self._varies(c)]
+        by_person = self.target_maps.groupby(people_of(self.target_maps))
+        sites = [c for c in self.site_columns if c in SITES or by_person[c].nunique().max() == 1]
         design = Design.of(
             len(maps),
             people=codes_of(people_of(maps)),
             experiments=codes_of(maps["_source"]),
             runs=codes_of(maps["session"] + "/" + maps["run"]),
-            sites=group_codes(*(codes_of(maps[c]) for c in [*self._site_columns, *sites])),
+            sites=group_codes(*(codes_of(maps[c]) for c in sites)),
             target=(maps["_source"] == "").to_numpy(bool),
             covariates=encode(covariates),
         )
@@ -235,72 +233,3 @@ class Analysis:
             if (kinds == len(self.classes)).mean() <= 0.5:
                 return "most subjects lack a condition, and it needs them all. Use sider"
         return ""
-
-    @property
-    def _site_columns(self) -> list[str]:
-        return [c for c in _CATEGORIES[:5] if c in self.maps and c != self.options.label_column]
-
-    def _varies(self, column: str) -> bool:
-        return self.target_maps.groupby(people_of(self.target_maps))[column].nunique().max() > 1
-
-    def _covariates(self) -> pd.DataFrame:
-        """Text or numbers for every map. The unlabelled maps' are never read, so they may be missing."""
-        maps, labelled, columns = self.maps, self.maps["_label"] != "", {}
-        for name in self.options.covariates:
-            column = find_column(maps, name, "--covariates")
-            decoded = self.options.label_column or "condition"
-            if column == find_column(maps, decoded, "--label-column"):
-                raise UsageError(f"--covariates {name}: that is the label itself. Leave it out.")
-            values = maps[column].where(labelled, maps[column].iloc[0]).replace(["NaN", "nan"], "")
-            if len(gaps := maps[labelled & (values == "")]):
-                raise DataError(
-                    f"--covariates {name}: there is no value for {listing(gaps['subject'])} of "
-                    f"{listing(gaps['dataset'])}. Fill it in, or leave out the covariate or the subjects."
-                )
-            if (
-                column not in _CATEGORIES
-                and values.nunique() > 2
-                and parse_numbers(values).notna().mean() > 0.5
-            ):
-                numbers = as_numbers(values, f"The covariate '{name}'")
-                columns[column] = numbers.where(labelled, numbers[labelled].mean())
-            else:
-                columns[column] = values.str.casefold().astype(object)
-        return pd.DataFrame(columns, maps.index)
-
-    def _check_people(self) -> None:
-        name, maps = self.selection.name, self.target_maps
-        fewest = _FEWEST_PEOPLE if self.options.folds is None else _FEWEST_PEOPLE - 1
-        if self.n_people < fewest:
-            raise DataError(
-                f"'{name}' has too few subjects with labelled maps: {self.n_people}. Testing on people "
-                f"held out needs at least {fewest}; add subjects."
-            )
-        counts = (
-            people_of(maps).groupby(maps["_label"]).nunique().reindex(self.classes, fill_value=0)
-        )
-        if len(rare := counts.index[counts < 3]):
-            raise DataError(
-                f"In '{name}', too few subjects have {listing(rare)}: {counts.min()}, and 3 are needed. "
-                "Correct the name, add subjects, or choose others with --conditions."
-            )
-        if maps["_label"].nunique() < 2:
-            raise DataError(f"In '{name}', every map has the same label. Decode another column.")
-        for source in self.selection.sources:
-            own = self.maps["_label"][self.maps["_source"] == source]
-            if own.nunique() < max(2, len(self.classes)):
-                raise DataError(
-                    f"The source '{source}' has no usable map of some condition. Drop it."
-                )
-
-    def _check_confounding(self) -> None:
-        maps, covariates = self.target_maps, self._covariates()
-        for column in [
-            *self._site_columns,
-            *(c for c in covariates if covariates[c].dtype == object),
-        ]:
-            if maps.groupby(column)["_label"].nunique().max() == 1 and maps[column].all():
-                raise DataError(
-                    f"In '{self.selection.name}', '{column}' determines the label: a score would only "
-                    f"show that the values of '{column}' differ. Add maps that break the tie."
-                )

@@ -8,8 +8,8 @@ from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
-from sidernipype.catalog import METHODS
 from sidernipype.errors import UsageError, listing
+from sidernipype.methods import METHODS
 
 Group = TypeVar("Group", "Options", "Inputs", "Resources")
 

@@ -8,14 +8,16 @@ from typing import Any
 import pandas as pd
 
 from sidernipype.analysis import Analysis, method_params
-from sidernipype.catalog import METHODS
+from sidernipype.datasets.catalogue import Catalogue
+from sidernipype.datasets.checks import check_listed_once
 from sidernipype.datasets.choosing import usable
 from sidernipype.datasets.jobs import jobs_by_subject
-from sidernipype.datasets.selection import Catalogue, check_problems
-from sidernipype.errors import DataError, UsageError, UserError, listing, raise_together
+from sidernipype.datasets.selection import check_problems
+from sidernipype.errors import UsageError, UserError, raise_together
 from sidernipype.files import require
 from sidernipype.images.participant import Job, check_job, earlier_settings, pending
 from sidernipype.images.reading import inspect
+from sidernipype.methods import METHODS
 from sidernipype.options import Inputs
 from sidernipype.resources import memory_needed
 from sidernipype.study import Study
@@ -119,13 +121,6 @@ def _broken(paths: list, check: Any) -> list[UserError]:
         except UserError as problem:
             problems.append(problem)
     return problems
-
-
-def check_listed_once(maps: pd.DataFrame) -> None:
-    if len(twice := maps["path"][maps.duplicated(["path", "_row"])]):
-        raise DataError(
-            f"{listing(twice)}: listed twice, which across folds would be a leak. Keep one row each."
-        )
 
 
 def _inventory(maps: pd.DataFrame) -> str:

@@ -9,11 +9,11 @@ from sklearn import config_context
 from sklearn.model_selection import KFold, cross_validate
 
 from sidernipype import MSL, SIDeR
-from sidernipype.catalog import METHODS
 from sidernipype.evaluation.crossval import Scheme, cross_scores
 from sidernipype.evaluation.permutations import relabellings
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.learning.fold import one_hot
+from sidernipype.methods import METHODS
 
 
 def assert_chance(scores, n_trials):

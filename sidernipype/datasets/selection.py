@@ -1,7 +1,7 @@
-"""From a study to the maps of each of its analyses."""
+"""The maps of one analysis: its target's and its sources', chosen and labelled."""
 
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cached_property
 from typing import Any
 
 import pandas as pd
@@ -13,14 +13,11 @@ from sidernipype.datasets.choosing import (
     choose_variant,
     usable,
 )
-from sidernipype.datasets.discovery import find_maps, is_table, raw_root
-from sidernipype.datasets.jobs import assign_paths
 from sidernipype.datasets.labels import assign_labels, rename_conditions
-from sidernipype.datasets.maps import IDENTITY, people_of
+from sidernipype.datasets.maps import people_of
 from sidernipype.errors import DataError, UsageError, listing, raise_together
-from sidernipype.names import capitalized, file_labels, match, subject_key
+from sidernipype.names import capitalized, match
 from sidernipype.options import Inputs, Options
-from sidernipype.study import Study
 
 
 @dataclass(frozen=True)
@@ -37,13 +34,18 @@ class Selection:
     maps: pd.DataFrame
 
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"maps": self.maps.to_dict("list")}
+        names = ("name", "target", "sources", "conditions")
+        return {name: getattr(self, name) for name in names} | {"maps": self.maps.to_dict("list")}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Selection":
         return cls(**content | {"maps": pd.DataFrame(content["maps"], dtype=object)})
 
     @property
+    def labelled_target(self) -> pd.DataFrame:
+        return self.used[(self.used["_source"] == "") & (self.used["_label"] != "")]
+
+    @cached_property
     def used(self) -> pd.DataFrame:
         """In one order, whatever the input's: labelled target, sources, then unlabelled."""
         rows = usable(self.maps)
@@ -112,158 +114,3 @@ def select_listed(maps: pd.DataFrame, options: Options) -> Selection:
     selection = select(parts[target], [parts[name] for name in sources], options, Inputs())
     raise_together([*check_problems(selection.maps)])
     return selection
-
-
-class Catalogue:
-    """Every map of a study's datasets, in one table, and the experiments by name."""
-
-    def __init__(self, study: Study, output_dir: Path) -> None:
-        self.study, inputs = study, study.inputs
-        others = Inputs(
-            confounds=inputs.confounds,
-            smoothing_fwhm=inputs.smoothing_fwhm,
-            per_trial=inputs.per_trial,
-        )
-        # A place is a dataset or table, with the folders to take its results from.
-        own = {
-            name: (e.path, tuple(e.derivatives or inputs.derivatives))
-            for name, e in study.experiments.items()
-        }
-        own = own or {"": (study.path, tuple(inputs.derivatives))}
-        extra = {name: (path, ()) for name, path in inputs.dataset.items()}
-        places = dict.fromkeys(extra.values(), others) | dict.fromkeys(own.values(), inputs)
-        names = _dataset_names([path for path, _ in places], inputs.dataset)
-        labelled = not any(options.label_column for _, options in study.analyses)
-        tables: dict[tuple, pd.DataFrame] = {}
-        for (path, derivatives), settings in places.items():
-            dataset = names[path]
-            folder = output_dir
-            if path != study.path:
-                folder = output_dir / "datasets" / file_labels(names.values())[dataset]
-            maps = find_maps(
-                path, replace(settings, derivatives=list(derivatives)), folder, labelled
-            )
-            maps = assign_paths(maps.assign(dataset=maps["dataset"].replace("", dataset)), folder)
-            tables[path, derivatives] = maps.assign(_place=len(tables))
-        self.maps = pd.concat(tables.values(), ignore_index=True).astype(object).fillna("")
-        self._places = {
-            place: self.maps[self.maps["_place"] == i] for i, place in enumerate(tables)
-        }
-        self._own, self._extra = own, extra
-        found = {subject_key(s) for place in own.values() for s in self._places[place]["subject"]}
-        if unknown := [s for s in inputs.participant_label if subject_key(s) not in found]:
-            raise UsageError(
-                f"--participant-label: {study.path} has no maps of {listing(unknown)}."
-            )
-        if not found:
-            raise DataError(
-                f"{study.path} has no map of a single subject, or none that the filter admits."
-            )
-
-    def experiments(self) -> list[str]:
-        """The input's, other than those of which nothing can be used."""
-        if self.study.experiments:
-            return [name for name, place in self._own.items() if len(self._places[place])]
-        maps = self._places[self._own[""]]
-        return sorted(set((usable(maps) if len(usable(maps)) else maps)["experiment"]))
-
-    def part(self, name: str) -> Part:
-        """The experiment TASK or NAME:TASK."""
-        prefix, colon, task = name.partition(":")
-        if colon and prefix in self._extra:
-            return self._part(self._extra[prefix], task, prefix=prefix)
-        if self.study.experiments:
-            if (found := match(name, self.study.experiments)) is None:
-                raise UsageError(
-                    f"{self.study.path.name} has no experiment '{name}'. It has {listing(self.study.experiments)}."
-                )
-            experiment = self.study.experiments[found]
-            part = self._part(self._own[found], experiment.task, fallback=found)
-            return replace(part, name=found, conditions=experiment.conditions)
-        if colon and not match(name, self.experiments()):
-            if prefix not in set(self.maps["dataset"]):
-                raise UsageError(
-                    f"'{name}': there is no dataset '{prefix}'. Add --dataset {prefix}=PATH."
-                )
-            return self._part(self._own[""], task, prefix=prefix, dataset=prefix)
-        return self._part(self._own[""], name)
-
-    def _part(
-        self,
-        place: tuple,
-        task: str | None,
-        prefix: str = "",
-        dataset: str = "",
-        fallback: str = "",
-    ) -> Part:
-        maps = self._places[place]
-        maps = maps[maps["dataset"] == dataset] if dataset else maps
-        tasks = sorted(set(maps["experiment"]))
-        found = tasks[0] if not task and len(tasks) == 1 else match(task or fallback, tasks)
-        if found is None:
-            raise UsageError(
-                f"{place[0]} has no task '{task or fallback}'. It has {listing(tasks)}."
-            )
-        name = f"{prefix}:{found}" if prefix else found
-        return Part(name, maps[maps["experiment"] == found], is_table(place[0]))
-
-    def analyses(self) -> list[tuple[Selection, Options]]:
-        planned = []
-        for name, options in self.study.analyses:
-            sources = list({part.name: part for part in map(self.part, options.source)}.values())
-            names = options.task or [
-                e for e in self.experiments() if e not in [s.name for s in sources]
-            ]
-            if not names:
-                raise UsageError("Every experiment is a source. Name the target with --task.")
-            for target in {part.name: part for part in map(self.part, names)}.values():
-                own_name = name and (name if len(names) == 1 else name + capitalized(target.name))
-                selection = select(target, sources, options, self.study.inputs, own_name)
-                planned.append((selection, replace(options, task=[target.name])))
-        return _distinct(planned)
-
-    def participant_maps(self) -> pd.DataFrame:
-        """The input's maps that the participant level makes: of every condition, unless named."""
-        inputs, options = self.study.inputs, self.study.analyses[0][1]
-        named = (
-            [*options.task, *options.source] if options.task and not self.study.experiments else []
-        )
-        parts = [self.part(name) for name in named or self.experiments()]
-        own = [p for p in parts if p.name.partition(":")[0] not in self._extra]
-        tables = []
-        for part in own:
-            check_one_origin(part.maps, part.name)
-            maps = choose_statistic(part.maps, inputs.stat, []) if inputs.stat else part.maps
-            spaced = choose_space(maps, inputs.space)
-            tables += [choose_variant(rows.copy()) for _, rows in spaced.groupby("_stat")]
-        return pd.concat(tables).drop_duplicates(["path", *IDENTITY])
-
-
-def _dataset_names(paths: list[Path], given: dict[str, Path]) -> dict[Path, str]:
-    """A name for each path's dataset. A dataset and its derivatives have the same people."""
-
-    def home(path: Path) -> Path:
-        return path.resolve() if is_table(path) else raw_root(path.resolve())
-
-    names = {home(path): name for name, path in given.items()}
-    for real in map(home, paths):
-        if real not in names:
-            name = real.name if real.is_dir() else real.stem
-            while name in names.values():
-                name = f"{name}+"
-            names[real] = name
-    return {path: names[home(path)] for path in paths}
-
-
-def _distinct(planned: list[tuple[Selection, Options]]) -> list[tuple[Selection, Options]]:
-    """Number the analyses that would share a name."""
-    taken: list[str] = []
-    for selection, _ in planned:
-        name, number = selection.name, 1
-        while name in taken:
-            name = f"{selection.name}{(number := number + 1)}"
-        taken.append(name)
-    return [
-        (replace(selection, name=name), options)
-        for (selection, options), name in zip(planned, taken)
-    ]

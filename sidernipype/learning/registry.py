@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from sidernipype.catalog import METHODS
 from sidernipype.errors import UsageError, listing
 from sidernipype.learning.fold import Fit
+from sidernipype.methods import METHODS
 
 
 @cache

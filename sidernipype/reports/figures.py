@@ -48,7 +48,7 @@ def _sider(tables: Tables) -> Drawn:
     for name, label in (("C", "C"), ("hsic_weight", "hsic_weight (λ̃)")):
         if name in curves:
             axes = _axes(label, measure)
-            axes.plot([f"{value:.2g}" for value in curves[name]], list(curves[name].values()), "o-")
+            axes.plot([f"{value:.5g}" for value in curves[name]], list(curves[name].values()), "o-")
             yield f"sensitivity_{name}.svg", f"Sensitivity of sider to {name}", axes.figure
     if "people" in curves:
         axes = _axes("labelled target subjects", measure)
@@ -77,10 +77,11 @@ def _weights(images: Images) -> Drawn:
     }
     if not (weights and isinstance(grid := images.grid, Volume)):
         return
-    figure = Figure(figsize=(6, 2.2 * len(weights)))
-    for axes, (method, values) in zip(
-        figure.subplots(len(weights), squeeze=False).flat, weights.items()
-    ):
+    n_rows = -(-len(weights) // 2)
+    figure = Figure(figsize=(11, 2.1 * n_rows))
+    cells = figure.add_gridspec(n_rows, 2, left=0, right=1, bottom=0, top=1, wspace=0.03, hspace=0)
+    for number, (method, values) in enumerate(weights.items()):
+        axes = figure.add_subplot(cells[number])
         volume = np.zeros(grid.size, np.float32)
         volume[images.index] = top_percent(values)
         image = nib.Nifti1Image(volume.reshape(grid.shape, order="F"), grid.affine)

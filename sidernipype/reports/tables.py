@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from sidernipype.analysis import Analysis
-from sidernipype.catalog import MSL_PAPER, REFERENCES
 from sidernipype.datasets.maps import COLUMNS, IDENTITY, people_of
 from sidernipype.datasets.selection import Selection
 from sidernipype.evaluation import statistics
@@ -18,6 +17,7 @@ from sidernipype.evaluation.crossval import mean_score
 from sidernipype.evaluation.permutations import p_values
 from sidernipype.learning.dependence import explained_share
 from sidernipype.learning.fold import Array, decide, group_means
+from sidernipype.methods import MSL_PAPER, REFERENCES
 from sidernipype.steps import Results
 
 _SCORES = [

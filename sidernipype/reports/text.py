@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sidernipype._version import __version__
-from sidernipype.catalog import METHODS
+from sidernipype.methods import METHODS
 from sidernipype.reports.tables import Tables
 
 _REFERENCES = tomllib.loads(Path(__file__).with_name("references.toml").read_text("utf-8"))
@@ -151,8 +151,8 @@ class Wording:
         if options.covariates:
             yield f"Penalties on domain dependence also covered {joined(options.covariates)}, in training maps only."
         yield (
-            f"We held out whole subjects in {scheme.n_folds} folds, drawn {scheme.repeats} "
-            f"time{'s' * (scheme.repeats > 1)} (seed {scheme.seed}), and report the {self.measure}."
+            f"We held out whole subjects in {scheme.n_folds} folds, drawn "
+            f"{f'{scheme.repeats} times' if scheme.repeats > 1 else 'once'} (seed {scheme.seed}), and report the {self.measure}."
             + f" A held-out subject’s source maps were {'kept' if analysis.published else 'removed'}."
             * bool(sources)
         )

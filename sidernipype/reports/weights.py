@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from sidernipype._version import __version__
-from sidernipype.catalog import METHODS
 from sidernipype.evaluation.crossval import mean_score
 from sidernipype.evaluation.patterns import forward_pattern
 from sidernipype.evaluation.permutations import p_values
@@ -18,6 +17,7 @@ from sidernipype.images.matrix import Matrix
 from sidernipype.images.model import FORMAT_VERSION
 from sidernipype.images.regions import peaks
 from sidernipype.learning.fold import Array
+from sidernipype.methods import METHODS
 from sidernipype.names import capitalized, file_labels
 from sidernipype.reports.tables import Tables
 

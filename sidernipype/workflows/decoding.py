@@ -5,8 +5,8 @@ from typing import Any
 
 from sidernipype import interfaces
 from sidernipype.analysis import Analysis, method_params, requested_methods
-from sidernipype.catalog import METHODS
 from sidernipype.datasets.listed import LISTS
+from sidernipype.methods import METHODS
 from sidernipype.options import Options, Resources, checked
 from sidernipype.plan import memory_of
 from sidernipype.resources import Budget, memory_needed

@@ -1,0 +1,247 @@
+"""What the estimators share: validation, the Gram matrix, the design and metadata routing."""
+
+from dataclasses import replace
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
+from sklearn.utils import Tags, check_array, check_random_state, gen_batches
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
+
+from sidernipype.learning.encoding import codes_of, encode
+from sidernipype.learning.fold import Array, Design, Fit, Fold, decide
+from sidernipype.learning.kernels import block_product, default_gamma, gram_of, rbf
+from sidernipype.learning.registry import check_params, function_of, parameters_of
+
+_METADATA = {"subjects": True, "experiments": True, "runs": True, "covariates": True}
+_BLOCK_ENTRIES = 1 << 20
+Names = dict[str, Array | None]
+
+
+class Decoder(ClassifierMixin, BaseEstimator):
+    """Turns X into a Gram matrix and the metadata into a design, and calls a method."""
+
+    __metadata_request__fit: ClassVar = _METADATA
+    __metadata_request__predict: ClassVar = _METADATA
+    __metadata_request__decision_function: ClassVar = _METADATA
+    __metadata_request__score: ClassVar = _METADATA
+
+    _method: ClassVar[str]
+    kernel: str
+    gamma: float | None
+    preset: str
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        subjects: ArrayLike | None = None,
+        experiments: ArrayLike | None = None,
+        runs: ArrayLike | None = None,
+        covariates: ArrayLike | None = None,
+    ) -> Self:
+        """Fit to maps X (n, voxels), or to their kernel (n, n) if it is precomputed.
+
+        subjects, experiments, runs: (n,) names. Equal subject names mean the same person.
+        covariates: a data frame, which is encoded, or a numeric matrix.
+        """
+        self._params = self._checked_params()
+        maps, labels = validate_data(self, X, y, dtype=[np.float64, np.float32])
+        check_classification_targets(labels)
+        self.classes_, self._labels = np.unique(labels, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise ValueError("y has one class; decoding needs at least two.")
+        self._names = _names(maps, subjects, experiments, runs)
+        check_consistent_length(maps, covariates)
+        self._covariates = self._verbatim = np.empty((len(maps), 0))
+        if isinstance(covariates, pd.DataFrame | pd.Series):
+            self._covariates = encode(pd.DataFrame(covariates))
+        elif covariates is not None and self.preset == "published":
+            self._verbatim = as_matrix(covariates)
+        elif covariates is not None:
+            self._covariates = encode(pd.DataFrame(as_matrix(covariates)))
+        self._gram = self._training_kernel(maps)
+        fold = self._fold(self._gram, self._design(_names(maps[:0]), 0), self._default_target())
+        fit = self._run(fold)
+        self._keep(fit, fold)
+        return self
+
+    def decision_function(
+        self,
+        X: ArrayLike,
+        *,
+        subjects: ArrayLike | None = None,
+        experiments: ArrayLike | None = None,
+        runs: ArrayLike | None = None,
+        covariates: ArrayLike | None = None,
+    ) -> Array:
+        """(n,) decisions, positive for `classes_[1]`; (n, classes) for more than two classes.
+
+        With `subjects`, the model adapts to each new person who has the usual mix of conditions.
+        A person who was in the training data, or who has a single map, is never adapted to.
+        """
+        check_is_fitted(self)
+        maps = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
+        check_consistent_length(maps, covariates)
+        decisions = self._decide(maps, _names(maps, subjects, experiments, runs), covariates)
+        return decisions[:, 0] if len(self.classes_) == 2 else decisions
+
+    def predict(
+        self,
+        X: ArrayLike,
+        *,
+        subjects: ArrayLike | None = None,
+        experiments: ArrayLike | None = None,
+        runs: ArrayLike | None = None,
+        covariates: ArrayLike | None = None,
+    ) -> Array:
+        """The class that `decision_function` favours."""
+        decisions = self.decision_function(
+            X, subjects=subjects, experiments=experiments, runs=runs, covariates=covariates
+        )
+        return self.classes_[decide(decisions.reshape(len(decisions), -1), len(self.classes_))]
+
+    def score(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        subjects: ArrayLike | None = None,
+        experiments: ArrayLike | None = None,
+        runs: ArrayLike | None = None,
+        covariates: ArrayLike | None = None,
+    ) -> float:
+        """The accuracy of `predict`."""
+        predicted = self.predict(
+            X, subjects=subjects, experiments=experiments, runs=runs, covariates=covariates
+        )
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
+
+    @property
+    def coef_(self) -> Array:
+        """(1 or classes, voxels) weights, for the linear kernel."""
+        if self.kernel != "linear":
+            raise AttributeError("coef_ exists only for the linear kernel.")
+        return np.hstack([self.dual_coef_ @ block for block in self._blocks(self.X_fit_)])
+
+    @property
+    def intercept_(self) -> Array:
+        return (
+            self._intercept - self.coef_ @ self._mean
+            if self.kernel == "linear"
+            else self._intercept
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        return tags
+
+    def _checked_params(self) -> dict[str, Any]:
+        if self.preset not in ("default", "published"):
+            raise ValueError(f"preset must be 'default' or 'published', not {self.preset!r}.")
+        params = {k: v for k, v in self.get_params().items() if k in parameters_of(self._method)}
+        if self.kernel == "precomputed":
+            del params["kernel"]
+        if not isinstance(params.get("random_state", 0), int | np.integer):
+            params["random_state"] = check_random_state(params["random_state"]).randint(2**31)
+        return {**check_params(self._method, params), "kernel": "linear"}
+
+    def _blocks(self, maps: Array) -> Any:
+        width = max(256, _BLOCK_ENTRIES // len(self.X_fit_))
+        return (maps[:, part] - self._mean[part] for part in gen_batches(maps.shape[1], width))
+
+    def _linear_kernel(self, maps: Array) -> Array:
+        return gram_of(block_product(block, maps.shape[1]) for block in self._blocks(maps))
+
+    def _training_kernel(self, maps: Array) -> Array:
+        if self.kernel == "precomputed":
+            if maps.shape[0] != maps.shape[1]:
+                raise ValueError(f"A precomputed kernel must be square, not {maps.shape}.")
+            return maps.astype(float)
+        self.X_fit_, self._mean = maps, np.full(len(maps), 1 / len(maps), maps.dtype) @ maps
+        gram = self._linear_kernel(maps)
+        if self.kernel == "linear":
+            return gram
+        self._norms, self._gamma = np.diag(gram), self.gamma or default_gamma(gram)
+        return rbf(gram, self._norms, self._norms, self._gamma)
+
+    def _cross_kernel(self, maps: Array) -> Array:
+        if self.kernel == "precomputed":
+            return maps
+        pairs = zip(self._blocks(maps), self._blocks(self.X_fit_))
+        cross = sum(((new @ old.T).astype(float) for new, old in pairs), np.zeros(1))
+        if self.kernel == "linear":
+            return cross
+        norms = sum(((block**2).sum(axis=1) for block in self._blocks(maps)), np.zeros(1))
+        return rbf(cross, norms, self._norms, self._gamma)
+
+    def _design(self, new: Names, n_new: int) -> Design:
+        """The training maps, followed by new ones."""
+        n = len(self._labels)
+
+        def joined(key: str, *missing: Array) -> Array:
+            parts = self._names[key], new[key]
+            return codes_of(np.concatenate([m if p is None else p for p, m in zip(parts, missing)]))
+
+        unnamed, strangers = (
+            np.full(n + n_new, "\1"),
+            np.char.add("\1", np.arange(n + n_new).astype(str)),
+        )
+        return Design.of(
+            n + n_new,
+            people=joined("subjects", strangers[:n], strangers[n:]),
+            experiments=joined("experiments", unnamed[:n], unnamed[n:]),
+            runs=joined("runs", unnamed[:n], unnamed[n:]),
+            covariates=np.pad(self._covariates, ((0, n_new), (0, 0))),
+            verbatim=np.pad(self._verbatim, ((0, n_new), (0, 0))),
+        )
+
+    def _fold(self, gram: Array, design: Design, target: Array) -> Fold:
+        """`target` marks the training maps whose experiment the new maps belong to."""
+        n, experiments = len(target), design.experiments.copy()
+        own = np.unique(experiments[:n][target])
+        experiments[n:] = own[0] if len(own) == 1 else experiments.max() + 1
+        is_target = np.pad(target, (0, len(experiments) - n), constant_values=True)
+        return Fold(
+            gram,
+            np.arange(len(experiments)),
+            replace(design, experiments=experiments, target=is_target),
+            self._labels[:, None],
+            len(self.classes_),
+            published=self.preset == "published",
+        )
+
+    def _run(self, fold: Fold) -> Fit:
+        return function_of(self._method)(fold, **self._params)
+
+    def _default_target(self) -> Array:
+        return np.ones(len(self._labels), bool)
+
+    def _keep(self, fit: Fit, fold: Fold) -> None:
+        assert fit.dual is not None
+        self.dual_coef_, self._intercept = fit.dual.T, fit.intercept(fold)
+
+    def _decide(self, maps: Array, names: Names, covariates: ArrayLike | None) -> Array:
+        raise NotImplementedError
+
+
+def _names(maps: Array, *given: ArrayLike | None) -> Names:
+    names: Names = dict.fromkeys(("subjects", "experiments", "runs"))
+    for key, values in zip(list(names), given):
+        if values is not None:
+            names[key] = column = np.asarray(values).astype(str)
+            if column.shape != (len(maps),):
+                raise ValueError(f"{key} must have one name for each of the {len(maps)} maps.")
+    return names
+
+
+def as_matrix(covariates: ArrayLike) -> Array:
+    values = check_array(covariates, ensure_2d=False, dtype=float, input_name="covariates")
+    return values.reshape(len(values), -1)

@@ -1,0 +1,49 @@
+"""The manual's examples run, and what it lists is what exists."""
+
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import EXAMPLES, ROOT
+
+from sidernipype.methods import METHODS
+from sidernipype.options import GROUPS, flag, names_of
+from sidernipype.parser import main_parser
+from sidernipype.study import load_study
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", page.read_text())
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_and_links(page, tmp_path, monkeypatch):
+    """Commands on the example data are run. Those on a reader's own data must at least parse."""
+    (tmp_path / "bids_examples").symlink_to(EXAMPLES)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
+        if line.startswith("sidernipype") and "bids_examples/" in line and "zhou2020" not in line:
+            subprocess.run(["bash", "-c", line], check=True, capture_output=True)
+        elif line.startswith("sidernipype ") and "--write-examples" not in line:
+            main_parser().parse_args(shlex.split(line, comments=True)[1:])
+    if code := blocks(page, "python"):
+        subprocess.run([sys.executable, "-c", "\n".join(code)], check=True)
+    for text in blocks(page, "toml"):
+        (tmp_path / "study.toml").write_text(text)
+        assert load_study("study.toml").analyses
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        assert (target := page.parent / name if name else page).exists()
+        headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_every_option_and_method_is_documented():
+    options, methods = ((ROOT / f"docs/{name}.md").read_text() for name in ("options", "methods"))
+    assert [name for name in names_of(*GROUPS) if f"`{flag(name)}" not in options] == []
+    assert [name for name in METHODS if f"`{name}`" not in methods] == []
