@@ -69,3 +69,8 @@ def file_labels(names: Iterable[str]) -> dict[str, str]:
         taken.add(label.lower())
         labels[name] = label
     return labels
+
+
+def space_in(name: str) -> str:
+    """The template that a file's name states, if any."""
+    return found[1] if (found := re.search(r"(?:^|_)(?:space|tpl)-([A-Za-z0-9]+)", name)) else ""

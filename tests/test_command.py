@@ -80,10 +80,7 @@ def test_examples_are_small_valid_and_reproducible(demo, tmp_path):
 
 def test_order_of_rows_and_number_of_workers_change_nothing(tmp_path):
     table = write_maps(tmp_path, n_runs=2, effect=0.5)
-    write_table(
-        table.sample(frac=1, random_state=0),
-        (tmp_path / "again").mkdir() or tmp_path / "shuffled.tsv",
-    )
+    write_table(table.sample(frac=1, random_state=0), tmp_path / "shuffled.tsv")
     outputs = []
     for name, workers in (("maps", 1), ("shuffled", 2)):
         done = command(
@@ -205,6 +202,7 @@ def test_mistakes_get_one_message_before_any_work(refused, out, code, options, w
 def test_inputs_that_cannot_give_a_meaningful_score(tmp_path, refused):
     table, path = write_maps(tmp_path, 12, between=True), tmp_path / "maps.tsv"
     assert "nothing.tsv" in refused(66, tmp_path / "nothing.tsv")
+    assert "not a dataset or a table" in refused(64, tmp_path / table["path"][0])
     write_table(table.assign(site=table["condition"]), path)
     assert "'site' determines the label" in refused(65, path)
     write_table(table.assign(experiment=table["condition"]), path)
@@ -252,6 +250,11 @@ def test_a_study_file_and_its_overrides(tmp_path, out, refused):
     ):
         study.write_text(text.replace(old, new))
         assert "study.toml" in refused(code, study)
+
+
+def test_a_subject_whom_only_some_of_a_studys_datasets_have(out):
+    done = command(EXAMPLES / "study.toml", out, "participant", "--participant-label", "12")
+    assert (done.returncode, "12 maps are ready" in done.stdout) == (0, True), done.stderr
 
 
 def test_a_dry_run_writes_nothing(out):

@@ -38,7 +38,8 @@ def test_examples_and_links(page, tmp_path, monkeypatch):
         (tmp_path / "study.toml").write_text(text)
         assert load_study("study.toml").analyses
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        assert (target := page.parent / name if name else page).exists()
+        target = page.parent / name if name else page
+        assert target.exists()
         headings = re.findall(r"(?m)^#+ (.*)", target.read_text()) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 

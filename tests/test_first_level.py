@@ -288,6 +288,12 @@ def test_subjects_run_side_by_side_and_group_reuses_their_maps(preprocessed, out
     assert set(run(out, out.parent / "again").predictions["condition"]) == {"go", "successful stop"}
 
 
+def test_group_finds_the_maps_of_a_participant_run_without_their_origin(preprocessed, out):
+    elsewhere = shutil.move(preprocessed / "derivatives/fmriprep", out.parent / "fmriprep")
+    made = participant(preprocessed, out, "-d", elsewhere)
+    assert set(run(preprocessed, out).maps["path"]) == set(map(str, made.values()))
+
+
 def test_broken_runs_are_named_before_any_model_is_fitted(preprocessed, out, refused):
     first, second = sorted(
         preprocessed.glob("derivatives/*/sub-0[24]/func/*2_desc-preproc_bold.nii.gz")

@@ -22,9 +22,8 @@ def test_imports_point_one_way():
 
 
 def test_the_boutiques_descriptor_is_current_valid_and_runs(tmp_path):
-    assert json.loads((path := ROOT / "boutiques.json").read_text()) == json.loads(
-        json.dumps(descriptor())
-    )
+    path = ROOT / "boutiques.json"
+    assert json.loads(path.read_text()) == json.loads(json.dumps(descriptor()))
     bosh = Path(sys.executable).with_name("bosh")
     invocation = {"bids_dir": str(EXAMPLES / "lab"), "output_dir": "out", "analysis_level": "group"}
     invocation |= {"method": ["sider", "msl"], "repeats": 2, "dry_run": True}

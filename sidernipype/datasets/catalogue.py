@@ -1,5 +1,6 @@
 """From a study to the selection of each of its analyses."""
 
+import logging
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,6 +21,8 @@ from sidernipype.errors import DataError, UsageError, listing
 from sidernipype.names import capitalized, file_labels, match, subject_key
 from sidernipype.options import Inputs, Options
 from sidernipype.study import Study
+
+logger = logging.getLogger(__name__)
 
 
 class Catalogue:
@@ -71,7 +74,7 @@ class Catalogue:
     def experiments(self) -> list[str]:
         """The input's, other than those of which nothing can be used."""
         if self.study.experiments:
-            return [name for name, place in self._own.items() if len(self._places[place])]
+            return list(self.study.experiments)
         maps = self._places[self._own[""]]
         return sorted(set((usable(maps) if len(usable(maps)) else maps)["experiment"]))
 
@@ -136,10 +139,17 @@ class Catalogue:
         named = (
             [*options.task, *options.source] if options.task and not self.study.experiments else []
         )
-        parts = [self.part(name) for name in named or self.experiments()]
-        own = [p for p in parts if p.name.partition(":")[0] not in self._extra]
-        tables = []
-        for part in own:
+        tables = [self.maps[:0]]
+        for name in named or self.experiments():
+            if name.partition(":")[0] in self._extra:
+                continue
+            try:
+                part = self.part(name)
+            except UsageError:
+                if not inputs.participant_label:
+                    raise
+                logger.warning("These subjects have no run of '%s'.", name)
+                continue
             check_one_origin(part.maps, part.name)
             maps = choose_statistic(part.maps, inputs.stat, []) if inputs.stat else part.maps
             spaced = choose_space(maps, inputs.space)
@@ -151,7 +161,10 @@ def _dataset_names(paths: list[Path], given: dict[str, Path]) -> dict[Path, str]
     """A name for each path's dataset. A dataset and its derivatives have the same people."""
 
     def home(path: Path) -> Path:
-        return path.resolve() if is_table(path) else raw_root(path.resolve())
+        raw = raw_root(path.resolve())
+        return (
+            raw if path.is_dir() and (raw / "dataset_description.json").exists() else path.resolve()
+        )
 
     names = {home(path): name for name, path in given.items()}
     for real in map(home, paths):

@@ -6,7 +6,7 @@ from sidernipype.datasets.maps import IDENTITY
 from sidernipype.errors import DataError, UsageError, listing
 from sidernipype.names import match, match_all
 
-_NATIVE = {
+NATIVE_SPACES = {
     "T1w",
     "T2w",
     "anat",
@@ -36,8 +36,10 @@ def check_one_origin(maps: pd.DataFrame, name: str) -> None:
             "Choose one with -d."
         )
     if usable(maps).empty:
-        reasons = "; ".join(f"{p}: {r}" for p, r in maps[["path", "_reason"]].head(10).to_numpy())
-        raise DataError(f"No map of '{name}' can be used. {reasons}.")
+        reasons = "; ".join(maps["_reason"].unique()[:3])
+        raise DataError(
+            f"No map of '{name}' can be used, in {listing(maps['path'], 3)}: {reasons}."
+        )
 
 
 def choose_statistic(maps: pd.DataFrame, stat: str | None, conditions: list[str]) -> pd.DataFrame:
@@ -66,7 +68,7 @@ def choose_space(maps: pd.DataFrame, wanted: list[str]) -> pd.DataFrame:
             raise UsageError(f"--space {' '.join(wanted)}: the maps are in {listing(spaces)}.")
     else:
         allowed = _complete_space(rows, spaces)
-    if native := _NATIVE.intersection(allowed):
+    if native := NATIVE_SPACES.intersection(allowed):
         raise DataError(
             f"The maps are in each subject's own space ({listing(native)}), where people cannot be "
             "compared. Bring them to a template first."
@@ -95,7 +97,9 @@ def _complete_space(rows: pd.DataFrame, spaces: list[str]) -> list[str]:
             f"The maps are in different spaces: {listing(counts.index)}."
             " Choose one with --space, or name several there to mix them."
         )
-    ranks = {s: (s in _NATIVE, s.startswith("fs"), [*_PREFERRED, s].index(s), s) for s in complete}
+    ranks = {
+        s: (s in NATIVE_SPACES, s.startswith("fs"), [*_PREFERRED, s].index(s), s) for s in complete
+    }
     return [min(ranks, key=ranks.__getitem__)]
 
 

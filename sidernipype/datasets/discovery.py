@@ -15,11 +15,12 @@ from sidernipype.datasets.listed import read_maps_table
 from sidernipype.datasets.maps import Row, as_maps
 from sidernipype.datasets.participants import join_participants
 from sidernipype.datasets.spm import spm_rows
-from sidernipype.errors import MissingInputError, listing
+from sidernipype.errors import MissingInputError, UsageError, listing
 from sidernipype.options import Inputs
 
 _STATMAP = re.compile(r"[^.].*_statmap\.(nii|nii\.gz|dscalar\.nii|(func\.|shape\.)?gii|img)")
 _RUN = re.compile(r"[^.].*_desc-preproc_bold\.nii(\.gz)?")
+_NOT_TABLES = {".nii", ".gz", ".gii", ".img", ".xlsx", ".xls", ".ods", ".mat", ".zip"}
 _NOT_RESULTS = {"derivatives", "sourcedata", "code", "datasets", "group", "figures"}
 
 
@@ -33,6 +34,10 @@ def find_maps(
     """The table of maps, with covariates. `output_dir` is searched only if nothing else is found."""
     if not path.exists():
         raise MissingInputError(f"{path} does not exist. Give a dataset or a table of maps.")
+    if path.is_file() and path.suffix.lower() in _NOT_TABLES:
+        raise UsageError(
+            f"{path} is not a dataset or a table. List the maps in a .tsv or .csv file."
+        )
     admits = RowFilter(inputs)
     if is_table(path):
         maps = read_maps_table(path, needs_condition)
@@ -66,7 +71,8 @@ def _folder_rows(
     if not any(found.values()):
         raise MissingInputError(
             f"{listing(inputs.derivatives or [path])} holds no statistical maps, FEAT or SPM results, "
-            "or preprocessed runs. Preprocess the raw data with fMRIPrep, and pass its output with -d."
+            "or preprocessed runs. Preprocess the raw data with fMRIPrep, and pass its output with -d. "
+            "Maps with other names can be listed in a table, which is then the input."
         )
     rows: list[Row] = []
     for root, kinds in found.items():

@@ -29,12 +29,9 @@ def feat_rows(folders: list[Path], root: Path) -> Iterator[Row]:
             yield names.describe(folder) | {"path": str(folder), "condition": "", "_reason": reason}
             continue
         higher = _copes(folder) or (folder / "design.lev").exists()
-        for row in _higher_level(folder, names) if higher else _first_level(folder, names):
-            yield (
-                row
-                | {"_stat": "z"}
-                | ({"_reason": f"rerun as {rerun.name}"} if rerun != folder else {})
-            )
+        reason = f"rerun as {rerun.name}" if rerun != folder else ""
+        for row in (_higher_level if higher else _first_level)(folder, names):
+            yield row | {"_stat": "z", "_reason": reason or row.get("_reason", "")}
 
 
 def _without_pluses(folder: Path) -> Path:

@@ -12,6 +12,7 @@ from sidernipype.datasets.maps import as_maps
 from sidernipype.datasets.participants import join_participants
 from sidernipype.datasets.tables import read_table
 from sidernipype.errors import DataError, UsageError, listing
+from sidernipype.names import space_in
 
 #: The inputs of a workflow, and the columns that they fill.
 LISTS = {
@@ -75,7 +76,7 @@ def listed_maps(table: pd.DataFrame, experiment: str) -> pd.DataFrame:
     if "experiment" not in table or not table["experiment"].any():
         table["experiment"] = experiment
     if "space" not in table:
-        table["space"] = table["path"].map(os.path.basename).str.extract(r"(?:^|_)space-([^_.]+)")
+        table["space"] = table["path"].map(os.path.basename).map(space_in)
     # Files whose names differ only in the statistic are the same map.
     stat = table["path"].str.extract(r"_stat-(z|t|effect)_[^/]*$", expand=False)
     rest = table["path"].str.replace(r"_stat-\w+?_", "_", regex=True)

@@ -1,5 +1,6 @@
 """Apply a shared model: an image in the maps' units, and a sidecar with the intercept."""
 
+import logging
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
@@ -7,13 +8,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from sidernipype.errors import DataError, UsageError, UserError, raise_together
+from sidernipype.datasets.choosing import NATIVE_SPACES
+from sidernipype.errors import DataError, UsageError, UserError, listing, raise_together
 from sidernipype.files import read_json
 from sidernipype.images.grids import sampler
 from sidernipype.images.participant import sidecar_of
 from sidernipype.images.reading import MapFile, read_map
-from sidernipype.names import subject_key
+from sidernipype.names import space_in, subject_key
 
+logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
 
 
@@ -50,6 +53,7 @@ def apply_model(
     parts = [read_json(path) for path in sidecars]
     images = [read_map(_image_of(path, part["Images"])) for path, part in zip(sidecars, parts)]
     files = [file if isinstance(file, MapFile) else MapFile(str(file)) for file in maps]
+    _check_spaces(files, description["Space"])
     decisions = _products(images, files) + [part["Intercept"] for part in parts]
     if subjects is not None:
         by_person = pd.DataFrame(decisions).groupby([subject_key(str(s)) for s in subjects])
@@ -63,6 +67,18 @@ def apply_model(
         predicted = np.array([part["Positive"] for part in parts])[decisions.argmax(axis=1)]
     paths = [file.path for file in files]
     return pd.DataFrame({"path": paths, "predicted": predicted, "decision": decisions.max(axis=1)})
+
+
+def _check_spaces(files: list[MapFile], spaces: list[str]) -> None:
+    theirs = {space_in(Path(file.path).name) for file in files} - {"", *spaces}
+    if native := theirs & NATIVE_SPACES:
+        raise DataError(
+            f"The maps are in {listing(native)} space. Bring them to the model's template."
+        )
+    if theirs and spaces:
+        logger.warning(
+            "The maps are in %s, and the model is in %s.", listing(theirs), listing(spaces)
+        )
 
 
 def _image_of(sidecar: Path, names: list[str]) -> MapFile:

@@ -1,6 +1,5 @@
 """Sets of the mask's voxels: an atlas's regions, a searchlight's spheres, and clusters."""
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from sidernipype.datasets.tables import read_table
 from sidernipype.errors import DataError, UsageError
 from sidernipype.images.grids import Grid, Volume
 from sidernipype.images.masking import read_regions
+from sidernipype.names import space_in
 
 _MOST_REGIONS = 5000
 _MOST_SPHERE_VOXELS = 5000
@@ -26,9 +26,9 @@ def atlas_regions(paths: list[Path], grid: Grid, index: Array, space: str) -> di
     regions: dict[str, Array] = {}
     for path in paths:
         stem = path.name.split(".")[0]
-        if (own := re.search(r"(?:space|tpl)-([A-Za-z0-9]+)", stem)) and space and own[1] != space:
+        if space and (own := space_in(stem)) not in ("", space):
             raise DataError(
-                f"--atlas {path} is in {own[1]} and the maps are in {space}. Use one in theirs."
+                f"--atlas {path} is in {own} and the maps are in {space}. Use one in theirs."
             )
         values, labels = read_regions(path, grid, index)
         if not values.any():

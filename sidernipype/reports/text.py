@@ -152,7 +152,8 @@ class Wording:
             yield f"Penalties on domain dependence also covered {joined(options.covariates)}, in training maps only."
         yield (
             f"We held out whole subjects in {scheme.n_folds} folds, drawn "
-            f"{f'{scheme.repeats} times' if scheme.repeats > 1 else 'once'} (seed {scheme.seed}), and report the {self.measure}."
+            f"{f'{scheme.repeats} times' if scheme.repeats > 1 else 'once'} "
+            f"(seed {scheme.seed}), and report the {self.measure}."
             + f" A held-out subject’s source maps were {'kept' if analysis.published else 'removed'}."
             * bool(sources)
         )
