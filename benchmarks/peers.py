@@ -70,8 +70,9 @@ def msl_member(K, y, people, train, rng):
 
 def coirls():
     """pykale's class, without the deep-learning modules that its file imports and it does not use."""
-    for name in ("kale.evaluate.metrics", "kale.embed.image_cnn", "kale.pipeline.domain_adapter"):
-        sys.modules[name] = MagicMock(BaseAdaptTrainer=object)
+    unused = ("evaluate", "evaluate.metrics", "evaluate.cross_validation", "embed.image_cnn")
+    for name in (*unused, "pipeline.domain_adapter"):
+        sys.modules[f"kale.{name}"] = MagicMock(BaseAdaptTrainer=object)
     from kale.pipeline.multi_domain_adapter import CoIRLS
 
     return CoIRLS

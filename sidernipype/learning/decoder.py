@@ -1,5 +1,6 @@
 """What the estimators share: validation, the Gram matrix, the design and metadata routing."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, ClassVar, Self
 
@@ -8,7 +9,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils import Tags, check_array, check_random_state, gen_batches
+from sklearn.utils import Tags, assert_all_finite, check_array, check_random_state, gen_batches
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
@@ -18,7 +19,7 @@ from sidernipype.learning.kernels import block_product, default_gamma, gram_of, 
 from sidernipype.learning.registry import check_params, function_of, parameters_of
 
 _METADATA = {"subjects": True, "experiments": True, "runs": True, "covariates": True}
-_BLOCK_ENTRIES = 1 << 20
+_BLOCK_WIDTH, _SINGLE_FROM = 4096, 20_000
 Names = dict[str, Array | None]
 
 
@@ -51,7 +52,11 @@ class Decoder(ClassifierMixin, BaseEstimator):
         covariates: a data frame, which is encoded, or a numeric matrix.
         """
         self._params = self._checked_params()
-        maps, labels = validate_data(self, X, y, dtype=[np.float64, np.float32])
+        maps, labels = validate_data(
+            self, X, y, dtype=[np.float64, np.float32], ensure_all_finite=False
+        )
+        self._mean = np.full(len(maps), 1 / len(maps), maps.dtype) @ maps
+        assert_all_finite(self._mean, input_name="X")  # which saves a pass over X
         check_classification_targets(labels)
         self.classes_, self._labels = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
@@ -153,9 +158,12 @@ class Decoder(ClassifierMixin, BaseEstimator):
             params["random_state"] = check_random_state(params["random_state"]).randint(2**31)
         return {**check_params(self._method, params), "kernel": "linear"}
 
-    def _blocks(self, maps: Array) -> Any:
-        width = max(256, _BLOCK_ENTRIES // len(self.X_fit_))
-        return (maps[:, part] - self._mean[part] for part in gen_batches(maps.shape[1], width))
+    def _blocks(self, maps: Array) -> Iterator[Array]:
+        """Centred columns; of whole-brain maps in single precision, as the command has them."""
+        wide = maps.shape[1] >= _SINGLE_FROM and self.preset != "published"
+        for part in gen_batches(maps.shape[1], _BLOCK_WIDTH):
+            block = np.empty(maps[:, part].shape, np.float32 if wide else float)
+            yield np.subtract(maps[:, part], self._mean[part], out=block)
 
     def _linear_kernel(self, maps: Array) -> Array:
         return gram_of(block_product(block, maps.shape[1]) for block in self._blocks(maps))
@@ -165,7 +173,7 @@ class Decoder(ClassifierMixin, BaseEstimator):
             if maps.shape[0] != maps.shape[1]:
                 raise ValueError(f"A precomputed kernel must be square, not {maps.shape}.")
             return maps.astype(float)
-        self.X_fit_, self._mean = maps, np.full(len(maps), 1 / len(maps), maps.dtype) @ maps
+        self.X_fit_ = maps
         gram = self._linear_kernel(maps)
         if self.kernel == "linear":
             return gram

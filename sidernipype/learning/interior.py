@@ -4,13 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.linalg.lapack import dpstrf
 
 from sidernipype.learning.fold import Array
 
 
 def low_rank_factor(gram: Array) -> Array | None:
     """Z with Z Zᵀ = K, if it has less than half as many columns as rows."""
+    from scipy.linalg.lapack import dpstrf
+
     triangle, order, rank, _ = dpstrf(gram, tol=1e-5 * np.diag(gram).mean(), lower=True)
     return np.tril(triangle[:, :rank])[np.argsort(order)] if 0 < rank < len(gram) / 2 else None
 

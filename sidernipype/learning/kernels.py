@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from typing import Literal, Self
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
+from sidernipype.learning.algebra import solve_triangular
 from sidernipype.learning.fold import Array, Fold, one_hot
 
 KernelName = Literal["linear", "rbf"]
@@ -96,12 +96,11 @@ class Kernel:
         inner = columns.T @ products.T
         # A slack below the rounding of K changes nothing, except that it could fail to factorise.
         inner[np.diag_indices_from(inner)] += np.maximum(slack, 1e-8 * np.diag(inner).max())
-        solve = partial(
-            linalg.solve_triangular, np.linalg.cholesky(inner), lower=True, check_finite=False
-        )
-        half = solve(products)
+        triangle = np.linalg.cholesky(inner)
+        half = solve_triangular(triangle, products, lower=True)
         return self._then(
-            self.matrix - half.T @ half, lambda coef: coef - columns @ solve(half @ coef, trans="T")
+            self.matrix - half.T @ half,
+            lambda coef: coef - columns @ solve_triangular(triangle.T, half @ coef, lower=False),
         )
 
     def projected(self, directions: Array) -> Self:

@@ -6,8 +6,8 @@ from functools import cache, partial
 from typing import Literal
 
 import numpy as np
-from scipy.linalg import lapack
 
+from sidernipype.learning import algebra
 from sidernipype.learning.fold import Array
 from sidernipype.learning.interior import interior_point, low_rank_factor
 from sidernipype.learning.kernels import spread
@@ -20,19 +20,9 @@ _CHECKS = 80
 _FACTORED_FROM = 300
 
 
-def _inverse(matrix: Array) -> Array:
-    """Of one positive definite matrix through Cholesky, which takes a third of the time."""
-    if matrix.ndim == 2:
-        triangle, failed = lapack.dpotrf(matrix.T)
-        if not failed:
-            upper = lapack.dpotri(triangle, overwrite_c=True)[0]
-            return upper.T + np.triu(upper, 1)
-    return np.linalg.inv(matrix)
-
-
 def bordered_inverse(gram: Array, ridge: float) -> tuple[Array, Array]:
     """A and a such that u = A t and b = aᵀt solve (K + ridge·I) u + b = t with Σu = 0."""
-    inverse = _inverse(gram + ridge * np.eye(gram.shape[-1]))
+    inverse = algebra.inverse(gram + ridge * np.eye(gram.shape[-1]))
     sums = inverse.sum(axis=-1, keepdims=True)
     share = sums / sums.sum(axis=-2, keepdims=True)
     inverse -= sums * share.mT
