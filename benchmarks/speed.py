@@ -332,12 +332,11 @@ def reading(study):
     ).fit()
     theirs = {
         "peer": "NiftiMasker",
-        "theirs": seconds(lambda: [masker.transform(file) for file in files]),
+        "theirs": seconds(lambda: [masker.transform(file) for file in files], best_of=2),
     }
-    yield (
-        "reading 60 maps, one thread",
-        {"ours": seconds(read_maps, map(MapFile, files), study.folder / "values"), **theirs},
-    )
+    for n in (1, 2):
+        ours = seconds(read_maps, list(map(MapFile, files)), study.folder / "values", n, best_of=2)
+        yield f"reading 60 maps, threads: {n}", {"ours": ours, **theirs}
     if models := list(study.folder.glob("out/group/*/*stat-model*.nii.gz")):
         yield (
             "applying a model to 60 maps",

@@ -1,6 +1,8 @@
 """What the command does to its own process, and a library must not."""
 
+import atexit
 import contextlib
+import gc
 import logging
 import os
 import signal
@@ -27,6 +29,7 @@ def own_process() -> Iterator[None]:
     finally:
         signal.signal(signal.SIGTERM, earlier)
         logger.removeHandler(handler)
+        atexit.register(gc.freeze)  # a last collection would only delay the exit
 
 
 def _follow(parent: int) -> None:

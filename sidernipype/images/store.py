@@ -1,12 +1,12 @@
 """Every map, read once and kept on disk without its empty voxels."""
 
-import hashlib
 import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from isal.isal_zlib import crc32
 from numpy.typing import NDArray as Array
 
 from sidernipype.errors import UserError, raise_together
@@ -22,7 +22,7 @@ class Record:
     grid: Grid
     offset: int
     n_values: int
-    digest: bytes
+    digest: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,10 @@ def read_maps(files: Iterable[MapFile], path: Path, n_threads: int = 1) -> Store
             return problem
         covered = values != 0
         bits, present = np.packbits(covered), values[covered]
-        digest = hashlib.sha1(present.data, usedforsecurity=False)
-        digest.update(bits.data)
+        # 96 bits in all, at a tenth of the time of a cryptographic hash.
+        digest = tuple(crc32(part.data) for part in (bits, *np.array_split(present, 2)))
         with lock:
-            record = Record(grids.setdefault(grid, grid), out.tell(), len(present), digest.digest())
+            record = Record(grids.setdefault(grid, grid), out.tell(), len(present), digest)
             out.write(bits.data)
             out.write(present.data)
         return record

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 from sidernipype.files import digest, stamp, write_bytes
@@ -99,6 +100,9 @@ class Step(SimpleInterface):
         raise NotImplementedError
 
     def _run_interface(self, runtime: Any) -> Any:
+        # Once glibc has freed a block this large, it reuses smaller ones and stops asking the
+        # system for new pages for each map, which took half the time of reading.
+        np.empty(30 << 20, np.uint8)
         with threadpool_limits(self.inputs.n_threads):
             outputs = self.compute(Path(runtime.cwd))
         self._results.update({k: str(v) if isinstance(v, Path) else v for k, v in outputs.items()})
