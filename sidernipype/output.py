@@ -26,14 +26,14 @@ def _written(folder: Path) -> list[str]:
 
 def check_output(folder: Path, inputs: Iterable[str | Path]) -> None:
     """Refuse a folder in which we would overwrite an input or somebody else's file, or cannot write."""
-    real = folder.resolve()
+    real, is_ours = folder.resolve(), (folder / PRIVATE).is_dir()
     ours = {real / name for name in (*_GROUP_FILES, _DESCRIPTION, *_written(folder))}
     for path in inputs:
-        if (resolved := Path(os.path.realpath(path))) in ours or resolved == real:
+        if (resolved := Path(os.path.realpath(path))) in ours or (resolved == real and not is_ours):
             raise OutputError(
                 f"Writing to {folder} would overwrite the input {path}. Use another folder."
             )
-    names = _GROUP_FILES if (folder / PRIVATE).is_dir() else (*_GROUP_FILES, _DESCRIPTION)
+    names = _GROUP_FILES if is_ours else (*_GROUP_FILES, _DESCRIPTION)
     _refuse_foreign(folder, names)
     existing = next(path for path in [real, *real.parents] if path.exists())
     if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):

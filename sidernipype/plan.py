@@ -104,7 +104,7 @@ def _plan(catalogue: Catalogue, level: str, thorough: bool) -> Plan:
     problems += _broken([p for _, o in selections for p in (o.mask, *o.atlas) if p], inspect)
     finished = good[good["_job"] == ""]
     files = [path for path in dict.fromkeys([*finished["path"], *finished["_right"]]) if path]
-    if problems or thorough or _broken(files, require):
+    if problems or thorough or any(jobs) or _broken(files, require):
         problems += _broken(files, inspect)
     raise_together(problems)
     for selection, _ in selections:

@@ -291,7 +291,8 @@ def test_subjects_run_side_by_side_and_group_reuses_their_maps(preprocessed, out
 def test_group_finds_the_maps_of_a_participant_run_without_their_origin(preprocessed, out):
     elsewhere = shutil.move(preprocessed / "derivatives/fmriprep", out.parent / "fmriprep")
     made = participant(preprocessed, out, "-d", elsewhere)
-    assert set(run(preprocessed, out).maps["path"]) == set(map(str, made.values()))
+    for options in ({}, {"derivatives": out}):
+        assert set(run(preprocessed, out, **options).maps["path"]) == set(map(str, made.values()))
 
 
 def test_broken_runs_are_named_before_any_model_is_fitted(preprocessed, out, refused):

@@ -66,7 +66,11 @@ def _folder_rows(
 ) -> list[Row]:
     roots = [_derivative(root) for root in inputs.derivatives] or [path, *_derivatives_of(path)]
     found = {root: _survey(root, output_dir) for root in roots if not _same(root, output_dir)}
-    if not any(found.values()) and output_dir and not inputs.derivatives:
+    if (
+        not any(found.values())
+        and output_dir
+        and (len(found) < len(roots) or not inputs.derivatives)
+    ):
         found = {output_dir: _survey(output_dir, None)}
     if not any(found.values()):
         raise MissingInputError(
