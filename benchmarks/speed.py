@@ -344,6 +344,91 @@ def reading(study):
         )
 
 
+def subspaces(study):
+    import sklearn
+    from kale.embed.factorization import MIDA
+
+    if study.size == "large":
+        return
+    fold, (train, test) = replace(study.fold, published=True), study.split()
+    D = np.c_[one_hot(study.people), one_hot(study.design["experiments"])]
+    gram = seconds(lambda: study.X @ study.X.T)
+    with sklearn.config_context():  # skada switches metadata routing on
+        from skada import TransferComponentAnalysisAdapter
+
+        tca = TransferComponentAnalysisAdapter("linear", 30)
+        for method, peer, embed in (
+            (
+                "tca",
+                "skada",
+                lambda: tca.fit_transform(study.X, sample_domain=1 - 2 * study.target),
+            ),
+            ("mida", "pykale", lambda: MIDA(30).fit(study.X, group_labels=D).transform(study.X)),
+        ):
+            # The peer embeds once, for all folds.
+            start, Z = time.perf_counter(), embed()
+            once, K = time.perf_counter() - start, (Z @ Z.T / Z.var(axis=0).sum()).astype(float)
+            theirs = once + 50 * seconds(peers.svc_fit, K, study.y, ~test, test, 1, best_of=3)
+            ours = gram + seconds(cross_scores, fold, Recipe(method), Scheme().draw(fold))
+            yield f"{method}, 50 folds", {"ours": ours, "peer": peer, "theirs": theirs}
+    region = fold_of(study.X[:, :1000].astype(float), study.y, **study.design)
+    ours = seconds(null_scores, region, Recipe("sider"), Scheme(), 0, 1000)
+    theirs = 50_000 * seconds(peers.svc_fit, region.gram / 1000, study.y, train, test, 1, best_of=3)
+    yield "a region of an atlas", {"ours": ours, "peer": "SVC, precomputed", "theirs": theirs}
+
+
+def first_level(study):
+    from fsl.data.image import Image
+    from fsl.utils.image.resample import resampleToReference
+    from nilearn.glm.first_level import FirstLevelModel
+
+    from sidernipype.images.first_level import z_maps
+    from sidernipype.images.registration import to_standard
+
+    if study.size != "paper":
+        return
+    rng, names = (
+        np.random.default_rng(0),
+        ("native.nii.gz", "bold.nii.gz", "mask.nii.gz", "events.tsv", "matrix"),
+    )
+    native, bold, mask, events, matrix = (str(study.folder / name) for name in names)
+    affine = nib.affines.from_matvec(np.diag([-3, 3, 3]), [90, -110, -50])
+    for path, values in ((native, rng.normal(size=(64, 64, 40))), (mask, np.ones((40, 40, 30)))):
+        nib.Nifti1Image(values.astype(np.float32), affine).to_filename(path)
+    nib.Nifti1Image(rng.normal(100, 1, (40, 40, 30, 120)).astype(np.float32), affine).to_filename(
+        bold
+    )
+    trials = pd.DataFrame(
+        {"onset": np.arange(20) * 11.0, "duration": 1.0, "trial_type": ["a", "b"] * 10}
+    )
+    trials.to_csv(events, sep="\t", index=False)
+    np.savetxt(matrix, np.eye(4))
+
+    def register():
+        move = to_standard(native, study.files[0], matrix)[1]
+        return [move(read_map(MapFile(native))[1]) for _ in range(3)]
+
+    def directly():
+        model = FirstLevelModel(t_r=2, mask_img=mask).fit(bold, trials)
+        return [model.compute_contrast(name) for name in "ab"]
+
+    theirs = seconds(
+        lambda: [resampleToReference(Image(native), Image(study.files[0])) for _ in range(3)],
+        best_of=2,
+    )
+    yield (
+        "registering a FEAT run's 3 maps",
+        {"ours": seconds(register, best_of=2), "peer": "fslpy", "theirs": theirs},
+    )
+    files, settings = (
+        {"bold": bold, "mask": mask, "events": events},
+        {"t_r": 2, "slice_time_ref": 0},
+    )
+    settings |= {"per_trial": False, "smoothing_fwhm": None}
+    ours = seconds(lambda: list(z_maps(files, settings, [[0], [1]])), best_of=2)
+    yield "a run's GLM", {"ours": ours, "peer": "nilearn", "theirs": seconds(directly, best_of=2)}
+
+
 def start_up(folder):
     def run(*words):
         return seconds(lambda: subprocess.run(words, capture_output=True), best_of=3)
@@ -370,7 +455,17 @@ def start_up(folder):
 
 FEATURES = {
     f.__name__: f
-    for f in (whole_runs, estimators, permutations, published, ensembles, searchlights, reading)
+    for f in (
+        whole_runs,
+        estimators,
+        permutations,
+        published,
+        ensembles,
+        searchlights,
+        reading,
+        subspaces,
+        first_level,
+    )
 }
 
 

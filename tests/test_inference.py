@@ -28,8 +28,9 @@ from benchmarks.calibration import DESIGNS, null_study
 from sidernipype import UserError, apply_model
 from sidernipype.cli import apply
 from sidernipype.evaluation import statistics
-from sidernipype.evaluation.crossval import Scheme
-from sidernipype.evaluation.permutations import relabellings
+from sidernipype.evaluation.crossval import Scheme, cross_validate
+from sidernipype.evaluation.permutations import null_scores, p_values, relabellings
+from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.searchlight import searchlight
 
 
@@ -42,6 +43,26 @@ def test_false_positives_come_at_the_nominal_rate(design):
         assert stats.binomtest((studies[column] <= 0.05).sum(), 40, 0.05, "greater").pvalue > 0.005
         assert 0.35 < studies[column].mean() < 0.75
     assert studies["covered"].mean() >= 0.9
+
+
+@pytest.mark.parametrize("between", [False, True])
+def test_predicting_a_number_from_noise(between):
+    scheme, rows = Scheme(5, 1), []
+    for seed in range(200):
+        X, _, people, runs = simulate(seed, 24, 2, between=between, n_voxels=60)
+        rng = np.random.default_rng([seed, 1])
+        fold = fold_of(
+            X, rng.normal(size=24)[people] + rng.normal(size=len(X)) * (not between), people, runs
+        )
+        predicted = cross_validate(fold, Recipe("sider"), scheme).decisions[:, :, 0].T
+        observed = statistics.estimate(fold.labels[:, 0], predicted, people, None)
+        low, high = statistics.interval(observed, len(X), None)
+        null = null_scores(fold, Recipe("sider"), scheme, 0, 39)
+        rows.append((observed.value, p_values(observed.value, null) <= 0.05, low <= 0 <= high))
+    correlation, false_positives, covered = np.mean(rows, axis=0)
+    assert correlation < 0.03
+    assert false_positives < 0.1
+    assert covered > (0.85 if between else 0.95)  # between people, the correlation is biased low
 
 
 def test_relabelling_keeps_people_and_sites_whole():

@@ -38,7 +38,14 @@ def to_standard(
     voxels = apply_affine(source.getAffine("fsl", "voxel") @ back, points)
     # FSL takes nothing from beyond the outermost voxel centres.
     inside = ((voxels > -1e-6) & (voxels < np.array(native_grid.shape) - 1 + 1e-6)).all(axis=1)
-    return grid, lambda values: interpolate(values, native_grid, voxels) * inside
+    voxels = voxels[inside]
+
+    def move(values: Array) -> Array:
+        moved = np.zeros(grid.size, np.float32)
+        moved[inside] = interpolate(values, native_grid, voxels)
+        return moved
+
+    return grid, move
 
 
 def _intent(warp: str) -> dict[str, int]:

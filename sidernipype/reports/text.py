@@ -72,6 +72,11 @@ class Wording:
                 f"{self.lead} adapts to their unlabelled maps.{forced} For one map on its own, or an "
                 f"unknown mix, expect the single-map score: {self.show(single)}."
             )
+        if row["p_value"] <= 0.05 and row["ci_low"] < row["chance"]:
+            yield (
+                "The interval reaches below chance because it is cautious, most of all with few "
+                "subjects. The permutation p-value is the test of whether there is an effect."
+            )
         if analysis.between:
             yield (
                 "Each person has one label, so the subject covariate, which would erase the signal, is "

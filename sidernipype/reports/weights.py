@@ -56,7 +56,7 @@ class _Summary:
     def add(self, weights: Array) -> None:
         final, folds = weights[:, :, 0], weights[:, :, 1:] if weights.shape[2] > 1 else weights
         flat = folds.reshape(-1, folds.shape[2])
-        self.products += flat.T @ flat
+        self.products += (flat.T @ flat).astype(float)
         agreement = (
             np.count_nonzero((folds > 0) == (final > 0)[:, :, None], axis=2) / folds.shape[2]
         )
