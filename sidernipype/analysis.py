@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -180,10 +181,8 @@ class Analysis:
 
     @cached_property
     def scheme(self) -> Scheme:
-        folds, papers = (
-            self.options.folds,
-            {name in MSL_PAPER for name in self.requested if name not in REFERENCES[1:]},
-        )
+        folds = self.options.folds
+        papers = {name in MSL_PAPER for name in self.requested if name not in REFERENCES[1:]}
         if self.published and folds is None and True in papers:
             if False in papers:
                 raise UsageError(
@@ -196,7 +195,7 @@ class Analysis:
             raise UsageError(
                 f"--folds {n_folds}: '{self.selection.name}' has {self.n_people} subjects. Use fewer folds."
             )
-        if self.n_people - -(-self.n_people // n_folds) < 2:
+        if self.n_people - ceil(self.n_people / n_folds) < 2:
             raise DataError(
                 f"--folds {n_folds} leaves too few subjects to train on. Use more folds."
             )

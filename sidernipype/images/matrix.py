@@ -39,10 +39,8 @@ class Matrix:
 
     def parts(self) -> list[range]:
         """The voxels, in blocks that fit the cache where they can and the memory always."""
-        voxels, width = (
-            range(len(self.index)),
-            min(_WIDEST_BLOCK, _BLOCK_BYTES // (4 * self.n_maps)),
-        )
+        voxels = range(len(self.index))
+        width = min(_WIDEST_BLOCK, _BLOCK_BYTES // (4 * self.n_maps))
         return [voxels[start : start + width] for start in voxels[::width]]
 
     def block(self, part: range, pooled: bool = False, target_only: bool = False) -> Block:

@@ -198,10 +198,8 @@ class Decoder(ClassifierMixin, BaseEstimator):
             parts = self._names[key], new[key]
             return codes_of(np.concatenate([m if p is None else p for p, m in zip(parts, missing)]))
 
-        unnamed, strangers = (
-            np.full(n + n_new, "\1"),
-            np.char.add("\1", np.arange(n + n_new).astype(str)),
-        )
+        unnamed = np.full(n + n_new, "\1")
+        strangers = np.char.add("\1", np.arange(n + n_new).astype(str))
         return Design.of(
             n + n_new,
             people=joined("subjects", strangers[:n], strangers[n:]),

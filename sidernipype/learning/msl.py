@@ -10,7 +10,7 @@ from annotated_types import Ge
 from sidernipype.learning.covariates import seen_maps
 from sidernipype.learning.fold import Array, Count, Fit, Fold, Positive, decide, group_means
 from sidernipype.learning.kernels import Kernel, KernelName, spread
-from sidernipype.learning.scoring import balanced_accuracy
+from sidernipype.learning.scoring import score
 from sidernipype.learning.solver import solve_hinge
 from sidernipype.learning.splits import split_people
 from sidernipype.learning.voting import Voting, most_diverse, vote
@@ -119,7 +119,7 @@ def _survivors(
         matrix = _centered(inner, kernel, gamma)
         coef = np.stack([m.coef.mean(axis=2) for m in _eliminations(matrix, inner, C, seed)], 2)
         predicted = decide(member_decisions(matrix, inner, coef)[inner.n_train :], fold.n_classes)
-        curves.append(balanced_accuracy(fold.labels[test], predicted, fold.n_classes or 0))
+        curves.append(score(fold.labels[test], predicted, fold.design.people[test], fold.n_classes))
     best = np.mean(list(zip(*curves)), axis=1).argmax()
     return next(m for i, m in enumerate(_eliminations(gram, fold, C, seed)) if i == best).people
 

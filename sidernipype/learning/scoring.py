@@ -18,11 +18,6 @@ def class_weights(labels: Array, n_classes: int) -> Array:
     return weights / weights.sum(axis=0)
 
 
-def balanced_accuracy(labels: Array, predicted: Array, n_classes: int) -> Array:
-    """(n, P) or (n, 1) labels and (n, P) predictions to (P,) mean recalls."""
-    return (class_weights(labels, n_classes) * (labels == predicted)).sum(axis=0)
-
-
 def deviations(values: Array, labels: Array, people: Array) -> Array:
     """Values less their mean; less each person's, where the label varies within people."""
     if one_label_each(labels, people):
@@ -50,9 +45,8 @@ def score(
 ) -> Array:
     """Balanced accuracy, or for regression the correlation of the deviations. (P,)"""
     if n_classes is not None:
-        return (map_weights(labels, people, n_classes, observed) * (labels == predicted)).sum(
-            axis=0
-        )
+        weights = map_weights(labels, people, n_classes, observed)
+        return (weights * (labels == predicted)).sum(axis=0)
     x, y = deviations(labels, labels, people), deviations(predicted, labels, people)
     norms = np.linalg.norm(x, axis=0) * np.linalg.norm(y, axis=0)
     return (x * y).sum(axis=0) / np.maximum(norms, np.finfo(float).tiny)

@@ -6,7 +6,7 @@ import numpy as np
 
 from sidernipype.learning.fold import Array, Fit, Fold, Positive, decide, one_hot
 from sidernipype.learning.kernels import KernelName, default_gamma, rbf, spread
-from sidernipype.learning.scoring import balanced_accuracy
+from sidernipype.learning.scoring import score
 from sidernipype.learning.solver import solve_hinge
 from sidernipype.learning.splits import split_people
 from sidernipype.learning.voting import Voting, vote
@@ -80,7 +80,7 @@ def _candidates(
 
 def _accuracy(decisions: Array, fold: Fold, rows: Array) -> Array:
     predicted = decide(decisions[rows], fold.n_classes)
-    return balanced_accuracy(fold.labels[rows], predicted, fold.n_classes or 0)
+    return score(fold.labels[rows], predicted, fold.design.people[rows], fold.n_classes)
 
 
 def svm_pooled(fold: Fold, *, kernel: KernelName = "linear", gamma: Positive | None = None) -> Fit:
