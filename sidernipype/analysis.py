@@ -105,7 +105,7 @@ class Analysis:
             people=codes_of(people_of(maps)),
             experiments=codes_of(maps["_source"]),
             runs=codes_of(maps["session"] + "/" + maps["run"]),
-            sites=group_codes(*(codes_of(maps[c]) for c in sites)),
+            sites=group_codes(np.zeros(len(maps), int), *(codes_of(maps[c]) for c in sites)),
             target=(maps["_source"] == "").to_numpy(bool),
             covariates=encode(covariates),
         )

@@ -8,9 +8,11 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import pandas as pd
 import pytest
-from helpers import EXAMPLES, ROOT, command, read_table, write_maps
+from helpers import EXAMPLES, ROOT, SHAPE, command, load, read_table, write_maps
+from test_first_level import write_feat
 
 pytestmark = pytest.mark.deployment
 PODMAN = ["podman", "--runtime", "runc"]
@@ -211,6 +213,15 @@ def test_slurm_gives_the_local_results(slurm, demo, tmp_path):
     (mask,) = (job for job in jobs if "JobName=mask " in job)
     assert "MinMemoryNode=5" in mask and "CPUs/Task=2" in mask
     assert any("JobName=permute_sider_0" in job for job in jobs)
+
+
+def test_subjects_become_jobs(slurm, tmp_path, out):
+    for subject in "12":
+        write_feat(tmp_path / f"study/sub-{subject}/run1.feat", {2: np.full(SHAPE, int(subject))})
+    done = command(tmp_path / "study", out, "participant", "--slurm", env=slurm)
+    assert done.returncode == 0, done.stderr
+    assert [load(path).mean() for path in sorted(out.glob("sub-*/func/*.nii.gz"))] == [1, 2]
+    assert "JobName=subject_1 " in call("scontrol", "show", "jobs", "--oneliner", env=slurm)
 
 
 def test_a_failed_job_fails_the_command(slurm, tmp_path, out):

@@ -94,6 +94,7 @@ def write_feat(folder, maps, matrix=None):
         "derivatives/fsl/sub-{s:02}/func/run{r}.feat",
         "level1/P{s}/stop_r{r}.feat",
         "P{s}_run{r}.feat",
+        "HC_{s}_day{r}/stop.feat",
         "run{r}/P{s}.feat",
     ],
 )

@@ -47,7 +47,7 @@ def test_false_positives_come_at_the_nominal_rate(design):
 
 @pytest.mark.parametrize("between", [False, True])
 def test_predicting_a_number_from_noise(between):
-    scheme, rows = Scheme(5, 1), []
+    scheme, rows, spheres = Scheme(5, 1), [], []
     for seed in range(200):
         X, _, people, runs = simulate(seed, 24, 2, between=between, n_voxels=60)
         rng = np.random.default_rng([seed, 1])
@@ -59,6 +59,10 @@ def test_predicting_a_number_from_noise(between):
         low, high = statistics.interval(observed, len(X), None)
         null = null_scores(fold, Recipe("sider"), scheme, 0, 39)
         rows.append((observed.value, p_values(observed.value, null) <= 0.05, low <= 0 <= high))
+        shuffled = replace(fold, labels=np.c_[fold.labels, relabellings(fold, 39, seed)])
+        scores, best = searchlight(X, [np.arange(60).reshape(-1, 6)], shuffled, scheme.draw(fold))
+        spheres.append(p_values(scores.max(), best) <= 0.05)
+    assert np.mean(spheres) < 0.1
     correlation, false_positives, covered = np.mean(rows, axis=0)
     assert correlation < 0.03
     assert false_positives < 0.1
@@ -192,6 +196,25 @@ def test_a_diagnosis_and_an_age_from_participants(tmp_path, out):
         < 6
     )
     assert load(image_of(out, "accuracyp", "searchlight"))[:, :, 0].min() == pytest.approx(0.01)
+
+
+def test_the_dataset_itself_as_the_label(tmp_path, out):
+    table = write_maps(tmp_path, 20, between=True, effect=4)
+    path = write_table(table.assign(dataset=table["condition"]), tmp_path / "maps.tsv")
+    assert set(run(path, out, label_column="dataset").predictions["condition"]) == {"a", "b"}
+
+
+def test_every_reported_score_is_at_chance_on_noise(tmp_path, out):
+    rows = []
+    for seed in range(12):
+        write_maps(tmp_path, 16, n_runs=2, effect=0, seed=seed)
+        results = run(tmp_path / "maps.tsv", out)
+        shared = json.loads(next(out.glob("group/*/*stat-model*.json")).read_text())[
+            "CrossValidated"
+        ]
+        columns = [score(results, column=name) for name in ("single_map_accuracy", "auc")]
+        rows.append([*columns, shared["SingleMap"], shared["Centered"]])
+    np.testing.assert_allclose(np.mean(rows, axis=0), 0.5, atol=0.08)
 
 
 def test_a_rating_that_varies_within_people(tmp_path, out):

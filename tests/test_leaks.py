@@ -54,6 +54,12 @@ def test_one_label_per_person_with_a_source_and_balanced_sites(method, published
     assert_chance(scores, 16)
 
 
+@pytest.mark.parametrize("params", [{"eliminate": True}, {"n_diverse": 2}, {"voting": "hard"}])
+def test_the_extensions_of_msl(params):
+    folds = (fold_of(*simulate(seed, 10, 4, n_voxels=60)) for seed in range(12))
+    assert_chance([accuracy(fold, "msl-ensemble", n_estimators=5, **params) for fold in folds], 30)
+
+
 def test_leaving_one_person_out_with_balanced_sites():
     sites = np.arange(24) // 2 % 4
     folds = (fold_of(*simulate(s, 24, between=True), covariates=one_hot(sites)) for s in range(15))

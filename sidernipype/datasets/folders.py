@@ -38,12 +38,12 @@ class Folders:
             found |= named_in(text)
         found |= named_in("/".join(folder.relative_to(self.root).parts or folder.parts[-3:]))
         subject = found.get("subject") or named_in(self.root.name).get("subject")
-        label = f"sub-{subject}" if subject else self._guess_subject(folder)
+        label, visit = (f"sub-{subject}", "") if subject else self._guess_subject(folder)
         rest = _bare(folder.name.replace(label, ""))
         number = re.search(r"\d*$", rest)
         return {
             "subject": label,
-            "session": found.get("session", ""),
+            "session": found.get("session", visit),
             "experiment": found.get("experiment", re.sub(r"[\W\d_]+$", "", rest)),
             "run": found.get("run", number[0] if number else ""),
             "space": found.get("space", ""),
@@ -51,13 +51,16 @@ class Folders:
             "_entities": {"model": found.get("model", "")},
         }
 
-    def _guess_subject(self, folder: Path) -> str:
+    def _guess_subject(self, folder: Path) -> tuple[str, str]:
         """The first folder that differs among the results and is more than a run or a session.
 
-        Of a result's own name only the first word counts: two runs must never become two people.
+        Two runs or visits must never become two people. So the subject ends with the folder's first
+        numbered word, and the rest is the session. Of a result's own name the first word counts.
         """
         *parents, own = map(_bare, folder.relative_to(self.shared).parts or [folder.name])
-        return next(filter(None, [*parents, own.split("_")[0]]), self.shared.name)
+        name = next(filter(None, [*parents, own.split("_")[0]]), self.shared.name)
+        parts = re.fullmatch(r"(\D*\d[^_]*)_(.+)", name)
+        return (parts[1], parts[2]) if parts else (name, "")
 
 
 def _bare(name: str) -> str:
