@@ -6,16 +6,20 @@ to predict, so no method can read them.
 
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Annotated, Self
+from math import prod
+from typing import Annotated, Any, Self
 
 import numpy as np
 from annotated_types import Ge, Gt, Lt
 from numpy.typing import NDArray
+from scipy import sparse
 
 Array = NDArray
 Positive = Annotated[float, Gt(0), Lt(np.inf)]
 Weight = Annotated[float, Ge(0), Lt(np.inf)]
 Count = Annotated[int, Ge(1)]
+#: Up to this size, a dense matrix of who is in which group is faster than a sparse one.
+_DENSE_ENTRIES = 20_000
 
 
 @dataclass(frozen=True)
@@ -23,18 +27,20 @@ class Design:
     """What is known of each map besides its label. All but the last two are (n,)."""
 
     people: Array
+    families: Array  # people who are held out and relabelled together
     experiments: Array
     runs: Array
     sites: Array
     target: Array
-    covariates: Array  # (n, d), read on training maps only
+    covariates: Array  # (n, d)
     verbatim: Array  # (n, d), columns of the published penalty, read on all maps
 
     @classmethod
     def of(cls, n: int, **known: Array) -> Self:
         """A design in which what is not given says nothing: a person per map, one experiment."""
         same, none = np.zeros(n, int), np.empty((n, 0))
-        blank = cls(np.arange(n), same, same, same, np.ones(n, bool), none, none)
+        people = known.get("people", np.arange(n))
+        blank = cls(people, people, same, same, same, np.ones(n, bool), none, none)
         return replace(blank, **known)
 
     def take(self, rows: Array | slice) -> Self:
@@ -99,9 +105,10 @@ class Fold:
     def hold_out(self, people: Array) -> tuple[Self, Array]:
         """Hide these people's labels. Returns the fold, and where its test maps are in this one.
 
-        Their source maps go too, except under the published preset.
+        Their relatives go with them. So do their source maps, except under the published preset.
         """
-        held = np.isin(self.design.people[: self.n_train], people)
+        families = self.design.families[: self.n_train]
+        held = np.isin(families, families[np.isin(self.design.people[: self.n_train], people)])
         test = held & self.design.target[: self.n_train]
         train = ~test if self.published else ~held
         return self.select(np.flatnonzero(train), np.flatnonzero(test)), np.flatnonzero(test)
@@ -114,26 +121,33 @@ class Fold:
 class Fit:
     """A method's answer.
 
-    decisions: (maps of the fold, c, P).
+    decisions: (maps of the fold, c, P). With P > 1, only those of the maps to predict need be set.
     dual: (maps of the fold, c); a linear model's weights are the maps summed with these.
     weights: (V, c), in place of `dual` for the methods that select voxels.
     notes: whatever else the method learned, for the report.
+    single: the decisions with each map judged on its own, if the method gives them too.
     """
 
     decisions: Array
     dual: Array | None = None
     weights: Array | None = None
     notes: dict[str, Array] = field(default_factory=dict)
+    single: Array | None = None
+
+    @property
+    def unadapted(self) -> Array:
+        return self.decisions if self.single is None else self.single
+
+    def products(self, fold: Fold) -> Array:
+        """(maps of the fold, c) each map times the weights."""
+        if self.dual is not None:
+            return fold.gram @ self.dual
+        assert fold.all_voxels is not None
+        return (fold.all_voxels.T @ self.weights)[fold.rows]
 
     def intercept(self, fold: Fold) -> Array:
         """(c,) what to add to the weights' product with a target map to get its decision."""
-        rows = fold.target_train
-        if self.dual is not None:
-            products = fold.gram[rows] @ self.dual
-        else:
-            assert fold.all_voxels is not None
-            products = fold.all_voxels[:, fold.rows[rows]].T @ self.weights
-        return (self.decisions[rows, :, 0] - products).mean(axis=0)
+        return (self.decisions[:, :, 0] - self.products(fold))[fold.target_train].mean(axis=0)
 
 
 def decide(decisions: Array, n_classes: int | None) -> Array:
@@ -155,9 +169,39 @@ def one_hot(codes: Array) -> Array:
     return (codes[:, None] == np.unique(codes)).astype(float)
 
 
+class Groups:
+    """Sums and means of the rows that share a code. Groups are numbered in the codes' order."""
+
+    def __init__(self, codes: Array) -> None:
+        self.codes = (np.bincount(codes) > 0).cumsum()[codes] - 1
+        self.sizes, n = np.bincount(self.codes), len(codes)
+        self._members: Any
+        if n * len(self.sizes) < _DENSE_ENTRIES:
+            self._members = np.arange(len(self.sizes))[:, None] == self.codes
+        else:
+            self._members = sparse.csc_array((np.ones(n, bool), self.codes, np.arange(n + 1)))
+
+    def sums(self, values: Array) -> Array:
+        """(n, ...) to (groups, ...)."""
+        members = self._members.astype(np.result_type(values.dtype, np.float32))
+        return times(members, values)
+
+    def means(self, values: Array) -> Array:
+        """(n, ...) to (groups, ...)."""
+        sums = self.sums(values)
+        return (sums.T / self.sizes.astype(sums.dtype)).T
+
+    def filled(self, values: Array) -> Array:
+        """Each row replaced by the mean of its group's rows."""
+        return self.means(values)[self.codes]
+
+
 def group_means(values: Array, groups: Array) -> Array:
     """Each row replaced by the mean of its group's rows."""
-    codes = group_codes(groups)
-    sizes = np.bincount(codes)
-    sums = np.add.reduceat(values[np.argsort(codes, kind="stable")], sizes.cumsum() - sizes)
-    return (sums.T / sizes.astype(values.dtype)).T[codes]
+    return Groups(groups).filled(values)
+
+
+def times(matrix: Array, values: Array) -> Array:
+    """A matrix (m, n) times values (n, ...)."""
+    flat = values.reshape(len(values), prod(values.shape[1:]))
+    return (matrix @ flat).reshape(matrix.shape[0], *values.shape[1:])

@@ -81,7 +81,9 @@ class Kernel:
 
     def scaled(self, n_train: int) -> Self:
         """Give the training maps a mean centred diagonal of 1, so that C has one meaning."""
-        factor = 1 / spread(self.matrix[:n_train, :n_train])
+        return self.times(float(1 / spread(self.matrix[:n_train, :n_train])))
+
+    def times(self, factor: float) -> Self:
         return self._then(self.matrix * factor, lambda coef: coef * factor)
 
     def penalised(self, columns: Array | sparse.sparray, slack: Array | float) -> Self:
