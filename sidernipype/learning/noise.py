@@ -1,0 +1,95 @@
+"""What the Gram matrix tells of the noise, without the labels."""
+
+import numpy as np
+
+from sidernipype.learning.fold import Array, Groups
+from sidernipype.learning.levels import Levels
+from sidernipype.learning.nuisance import basis_of, residuals
+
+#: Limits on the kernel's size next to the ridge. On real maps, the best size falls from about 5 for
+#: a few dozen maps to about 1.5 for hundreds.
+_LEAST, _MOST, _MOST_TIMES_MAPS = 0.2, (1.5, 5.0), 400
+#: More maps than this take time, and hardly change the answer.
+_ENOUGH_MAPS = 400
+#: Limits on a person's noise next to the median person's, so that nobody gets all the weight.
+_QUIETEST, _NOISIEST = 0.1, 1e4
+
+
+def trust_in_covariance(gram: Array, levels: Levels, fixed: Array) -> float:
+    """How large the kernel should be next to the ridge.
+
+    A ridge divides the effect by the covariance of the noise. That pays where voxels share noise,
+    as in real maps. Where they do not, the sample covariance is all chance, and the plain
+    difference of means does better. Ledoit and Wolf's rule comes to the number of dimensions over
+    the effective number, less 1. Here both are found from the moments of a Wishart matrix's
+    eigenvalues: the mean square follows the noise's largest directions, the mean inverse its
+    smallest.
+    """
+    kept = levels.people <= np.sort(levels.people)[:_ENOUGH_MAPS][-1]
+    gram, levels = gram[np.ix_(kept, kept)], Levels(levels.people[kept], levels.runs[kept])
+    weights = levels.variances(gram) ** -0.5
+    basis = basis_of(levels.weigh(fixed[kept], weights))
+    for _ in range(2):
+        gram = residuals(levels.weigh(gram, weights), basis).T
+    values = np.linalg.eigvalsh(gram)[basis.shape[1] :]
+    if len(values) < 3 or values[-1] <= 0:
+        return 1.0
+    values /= values.mean()
+    effective = (len(values) + 1) / max(values.var(), 1e-9)
+    dimensions = float(np.count_nonzero(values > 1e-6))
+    if dimensions == len(values):
+        dimensions = (len(values) + 1) / max(1 - 1 / np.mean(1 / values), 1e-9)
+    most = np.clip(_MOST_TIMES_MAPS / len(gram), *_MOST)
+    return float(np.clip(3 * (dimensions / effective - 1), _LEAST, most))
+
+
+def noisiness(gram: Array, people: Groups) -> Array:
+    """(..., n) how far each person's maps lie from the mean, next to the median person's.
+
+    It is a mean squared distance, from a mean in which noisy people count for less.
+    """
+    weights = np.ones(gram.shape[:-1])
+    for _ in range(3):
+        weights = weights / weights.sum(axis=-1, keepdims=True)
+        products = gram @ weights[..., None]
+        centered = gram - products - products.mT + weights[..., None, :] @ products
+        squares = people.filled(np.einsum("...ii->...i", centered).T).T
+        weights = 1 / _relative(squares)
+    return _supported(1 / weights, centered, people.codes)
+
+
+def noise_covariance(gram: Array, levels: Levels, slack: Array) -> tuple[Array, Array]:
+    """The errors' covariance (n, n) and its inverse: each level's `slack`, times each person's noise.
+
+    Without this, a ridge leans towards the class of the quieter people.
+    """
+    people, within = levels.by_person, np.ones(len(gram))
+    means, sizes = people.filled(gram), people.sizes[people.codes]
+    both, eye = people.filled(means.T), np.eye(len(gram))
+    between = noisiness(both, people)
+    if (several := sizes > 1).any():
+        deviations = gram - means - means.T + both
+        squares = people.filled(np.diag(deviations))[several] / (1 - 1 / sizes[several])
+        within[several] = _relative(squares)
+        within = _supported(within, deviations, people.codes)
+    scales = slack[:, None] * [within, within, between]
+    return levels.weigh(eye, scales[..., None]), levels.weigh(eye, 1 / scales[..., None])
+
+
+def _relative(squares: Array) -> Array:
+    median = np.median(squares, axis=-1, keepdims=True)
+    return np.clip((squares + 1e-12) / (np.abs(median) + 1e-12), _QUIETEST, _NOISIEST)
+
+
+def _supported(relative: Array, centered: Array, people: Array) -> Array:
+    """Relative variances (..., n), moved towards 1 as far as their spread could be chance.
+
+    That is far if there are few voxels. Their effective number shows in how alike strangers' maps
+    are, in the centred Gram matrix.
+    """
+    squares, apart = np.abs(np.einsum("...ii->...i", centered)), people[:, None] != people
+    alike = (centered**2 * apart).sum(axis=(-2, -1))
+    chance = 3 * alike / (((squares @ apart) * squares).sum(axis=-1) + 1e-24)
+    logs = np.log(relative)
+    spread = np.maximum(logs.var(axis=-1, keepdims=True), logs**2 / 4)
+    return np.exp(logs * np.maximum(1 - chance[..., None] / (spread + 1e-12), 0))
