@@ -7,12 +7,14 @@ from functools import cache
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray as Array
 
 from sidernipype.datasets.choosing import leave_out
 from sidernipype.datasets.maps import people_of
 from sidernipype.datasets.selection import Selection
 from sidernipype.errors import DataError, UserError, listing, raise_together
+from sidernipype.images import screening
 from sidernipype.images.grids import Grid, Surface, Volume, sampler
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.reading import MapFile, files_of, read_map
@@ -21,6 +23,7 @@ from sidernipype.images.threads import in_order
 
 #: The SIDeR paper's mask keeps the voxels that are empty in fewer maps than this.
 _PUBLISHED_MOST_EMPTY = 10
+_SAMPLED_VOXELS = 2000
 
 
 def mask_maps(
@@ -45,9 +48,42 @@ def mask_maps(
     sizes = labelled.groupby("_source").size().tolist()
     refuse_copies(store, files)
     grid = common_grid(store, files[: sizes[0]], list(people_of(used)[: sizes[0]]))
-    index, coverage = find_mask(store, files[: sizes[0]], grid, mask, published)
-    write_rows(store, files, grid, index, folder / "maps.float32", n_threads)
-    return selection, Matrix(folder / "maps.float32", grid, index, sizes, len(files), coverage)
+    groups = None if published else _label_groups(labelled["_label"][: sizes[0]], selection)
+    index, coverage = find_mask(store, files[: sizes[0]], grid, mask, groups)
+    sample = write_rows(store, files, grid, index, folder / "maps.float32", n_threads)
+    far, weights = _screen(sample, used)
+    marks = pd.Series([f"{d:.1f}" if d > screening.FAR else "" for d in far], used.index, object)
+    selection = replace(selection, maps=maps.assign(_far=marks.reindex(maps.index, fill_value="")))
+    matrix = Matrix(folder / "maps.float32", grid, index, sizes, len(files), coverage)
+    return selection, matrix if published else replace(matrix, weights=weights[: len(labelled)])
+
+
+def _screen(sample: Array, maps: pd.DataFrame) -> tuple[Array, Array]:
+    """Refuse subjects in other units. Returns each map's distance and its weight in the scaling."""
+    people, labels = pd.factorize(people_of(maps))[0], maps["_label"].to_numpy()
+    sizes, far, weights = np.ones((3, len(maps)), np.float32)
+    for rows in maps.groupby("_source").indices.values():
+        own = sample[rows], people[rows], labels[rows] != ""
+        sizes[rows], far[rows] = screening.sizes(*own), screening.distances(*own)
+        rows = rows[own[2]]
+        weights[rows] = screening.scaling_weights(far[rows], people[rows], labels[rows])
+    if (wrong := np.abs(np.log(sizes)) > np.log(screening.OTHER_UNITS)).any():
+        theirs = np.flatnonzero(people == people[first := wrong.argmax()])
+        worst = theirs[(np.abs(sample[theirs]).max(axis=1) * np.log(sizes[first])).argmax()]
+        raise DataError(
+            f"The maps of subject {listing(maps['subject'][wrong])} seem to be in other units: "
+            f"{maps['subject'].iloc[first]}'s are {sizes[first]:.3g} times the size of the median "
+            f"subject's, as in {maps['path'].iloc[worst]}. Give everybody the same kind of "
+            "statistic, or leave them out."
+        )
+    return far, weights
+
+
+def _label_groups(labels: pd.Series, selection: Selection) -> Array:
+    """A number for each map's class; for a number, for its lower and its upper half."""
+    if not selection.conditions:
+        labels = labels.astype(float) > labels.astype(float).median()
+    return pd.factorize(labels)[0]
 
 
 def refuse_copies(store: Store, files: list[MapFile]) -> None:
@@ -100,45 +136,61 @@ def _samplers(
 
 
 def find_mask(
-    store: Store, files: list[MapFile], grid: Grid, mask: Path | None, published: bool
+    store: Store, files: list[MapFile], grid: Grid, mask: Path | None, groups: Array | None
 ) -> tuple[Array, dict[str, int]]:
     """The voxels with data in most of the target's maps, or in any of them within a given mask.
 
+    groups: each map's class, or None for the SIDeR paper's mask. A voxel is dropped where the
+    classes differ much in how many of their maps cover it.
     Also counts the voxels that were lost for lack of data, and those kept with gaps.
     """
     everywhere = np.arange(grid.size)
-    counts, sampler_for = np.zeros(grid.size, np.int32), _samplers(store, grid, everywhere)
-    for file in files:
+    codes = np.zeros(len(files), int) if groups is None else groups
+    by_group = np.zeros((codes.max() + 1, grid.size), np.int32)
+    sampler_for = _samplers(store, grid, everywhere)
+    for file, code in zip(files, codes):
         covered = store.covered(file)
         same = store.records[file].grid == grid
-        counts += covered if same else sampler_for(file)(covered.astype(np.float32)) > 0
+        by_group[code] += covered if same else sampler_for(file)(covered.astype(np.float32)) > 0
+    counts = by_group.sum(axis=0)
     possible, keep = counts > 0, counts > len(files) / 2
     if mask is not None:
         possible = read_regions(mask, grid, everywhere)[0] != 0
         keep = possible & (counts > 0)
-    elif published:
+    elif groups is None:
         keep &= len(files) - counts < _PUBLISHED_MOST_EMPTY
+    partial = np.flatnonzero(keep & (counts < len(files)))
+    shares = by_group[:, partial] / np.bincount(codes)[:, None]
+    keep[uneven := partial[screening.unevenly_covered(shares)]] = False
+    if len(uneven) and not keep.any():
+        raise DataError(
+            "The conditions' maps cover different voxels, and have none in common. Use "
+            "unthresholded maps in one space."
+        )
     if not keep.any():
         raise DataError(
             f"The mask {mask} holds no voxel of the maps. Give one in their space."
             if mask
             else "No voxel has data in most of the target's maps. Use unthresholded maps in one space."
         )
-    gaps = keep & (counts < len(files))
-    return np.flatnonzero(keep), {"lost": int((possible & ~keep).sum()), "gaps": int(gaps.sum())}
+    lost, gaps = int((possible & ~keep).sum()) - len(uneven), len(partial) - len(uneven)
+    return np.flatnonzero(keep), {"lost": lost, "uneven": len(uneven), "gaps": gaps}
 
 
 def write_rows(
     store: Store, files: list[MapFile], grid: Grid, index: Array, path: Path, n_threads: int
-) -> None:
-    """The float32 matrix of maps by voxels, a row at a time."""
+) -> Array:
+    """Write the float32 matrix of maps by voxels, a row at a time. Returns a sample of its columns."""
+    sample, step = [], -(-len(index) // _SAMPLED_VOXELS)
     sampler_for, outside = _samplers(store, grid, index), list[UserError]()
     rows = in_order(lambda file: sampler_for(file)(store.values(file)), files, n_threads)
     with open(path, "wb") as out:
         for values, file in zip(rows, files):
             out.write(values.data)
+            sample.append(values[::step].astype(float))
             if not values.any():
                 outside.append(
                     DataError(f"{file.path} has no data in the target's mask. Check its space.")
                 )
     raise_together(outside)
+    return np.array(sample)

@@ -26,6 +26,8 @@ class Matrix:
     """Rows are the target's labelled maps, then each source's, then the unlabelled ones.
 
     sizes: the number of labelled maps of the target and of each source.
+    weights: what each labelled map counts for in a voxel's mean and deviation. A gap in a map then
+        stands for the voxel's mean. None follows the papers: all count alike, and a gap is a zero.
     Voxels are standardised within each experiment, over its labelled maps, or if `pooled` over
     those of all experiments. Unlabelled maps are the target's. A constant voxel becomes zero.
     """
@@ -36,6 +38,7 @@ class Matrix:
     sizes: list[int]
     n_maps: int
     coverage: dict[str, int] = field(default_factory=dict)
+    weights: Array | None = None
 
     def parts(self) -> list[range]:
         """The voxels, in blocks that fit the cache where they can and the memory always."""
@@ -63,18 +66,12 @@ class Matrix:
         return block
 
     def _standardize(self, block: Array, pooled: bool) -> tuple[Array, Array]:
-        sizes = [sum(self.sizes)] if pooled else self.sizes
-        *groups, unlabelled = np.split(block, np.cumsum(sizes))
-        moments = []
-        for group in filter(len, groups):
-            mean = group.mean(axis=0, dtype=float).astype(np.float32)
-            group -= mean
-            deviation = np.sqrt(np.einsum("ij,ij->j", group, group) / len(group))
-            varies = deviation > 1e-6 * np.abs(mean)
-            factor = np.divide(1, deviation, out=np.zeros_like(deviation), where=varies)
-            group *= factor
-            moments.append((mean, factor))
-        unlabelled -= moments[0][0]
+        starts = np.cumsum([sum(self.sizes)] if pooled else self.sizes)
+        *groups, unlabelled = np.split(block, starts)
+        weights = [None] * len(groups) if self.weights is None else np.split(self.weights, starts)
+        moments = [standardize(group, own) for group, own in zip(groups, weights) if len(group)]
+        known = True if self.weights is None else unlabelled != 0
+        np.subtract(unlabelled, moments[0][0], out=unlabelled, where=known)
         unlabelled *= moments[0][1]
         return moments[0]
 
@@ -86,3 +83,24 @@ class Matrix:
         full = np.full(self.grid.size, outside, np.float32)
         full[self.index] = values
         return self.grid.save(full, stem)
+
+
+def standardize(maps: Array, weights: Array | None) -> tuple[Array, Array]:
+    """Scale float32 maps (n, V) in place, as `Matrix` describes. Returns the means and factors."""
+    if weights is None:
+        mean = maps.mean(axis=0, dtype=float).astype(np.float32)
+        maps -= mean
+        deviation = np.sqrt(np.einsum("ij,ij->j", maps, maps) / len(maps))
+    else:
+        known = True if maps.all() else maps != 0
+        total = np.maximum(weights.sum() if known is True else weights @ known, 1e-30)
+        mean = np.zeros(maps.shape[1], np.float32)
+        for _ in range(2):  # the second pass takes out what rounding left of a large mean
+            step = weights @ maps / total
+            np.subtract(maps, step, out=maps, where=known)
+            mean += step
+        deviation = np.sqrt(weights @ np.square(maps) / total)
+    varies = deviation > 1e-6 * np.abs(mean)
+    factor = np.divide(1, deviation, out=np.zeros_like(deviation), where=varies)
+    maps *= factor
+    return mean, factor

@@ -18,6 +18,8 @@ from sidernipype.names import space_in, subject_key
 
 logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
+#: The share of a model's squared weights that a map may miss, where the mean image was not shared.
+_SMALL_GAP = 0.05
 
 
 def apply_model(
@@ -54,7 +56,9 @@ def apply_model(
     images = [read_map(_image_of(path, part["Images"])) for path, part in zip(sidecars, parts)]
     files = [file if isinstance(file, MapFile) else MapFile(str(file)) for file in maps]
     _check_spaces(files, description["Space"])
-    decisions = _products(images, files) + [part["Intercept"] for part in parts]
+    mean_file = MapFile(*(str(folder / name) for name in description.get("MeanImages") or [""]))
+    decisions = _products(images, files, mean_file if description.get("MeanImages") else None)
+    decisions += [part["Intercept"] for part in parts]
     if subjects is not None:
         by_person = pd.DataFrame(decisions).groupby([subject_key(str(s)) for s in subjects])
         shift = by_person.transform("mean") - [part["MeanDecision"] for part in parts]
@@ -88,11 +92,14 @@ def _image_of(sidecar: Path, names: list[str]) -> MapFile:
     return MapFile(str(sidecar.with_name(f"{sidecar.stem}.{names[0].split('.', 1)[1]}")))
 
 
-def _products(images: list, files: list[MapFile]) -> np.ndarray:
+def _products(images: list, files: list[MapFile], mean_file: MapFile | None) -> np.ndarray:
+    """mean_file: what stands in where a map has no data. Without it, the model takes a gap as 0."""
     grid, weights = images[0][0], np.stack([values for _, values in images], axis=1).astype(float)
     index = np.flatnonzero(weights.any(axis=1))
     weights, sampler_for = weights[index], cache(lambda own: sampler(own, grid, index, file.path))
     products, problems = np.zeros((len(files), len(images))), list[UserError]()
+    mean = read_map(mean_file)[1][index] if mean_file and Path(mean_file.path).exists() else 0
+    power = (weights**2).sum(axis=1)
     for row, file in zip(products, files):
         try:
             own, values = read_map(file)
@@ -101,7 +108,16 @@ def _products(images: list, files: list[MapFile]) -> np.ndarray:
                 raise DataError(
                     f"{file.path} has no data in most of the model's voxels. Check its space."
                 )
-            row[:] = sampled @ weights
+            if (
+                mean_file
+                and np.isscalar(mean)
+                and power @ (sampled == 0) > _SMALL_GAP * power.sum()
+            ):
+                raise DataError(
+                    f"{file.path} has no data in part of the model, and {mean_file.path}, which "
+                    "would fill it, is missing. Put that image beside the model."
+                )
+            row[:] = np.where(sampled == 0, mean, sampled) @ weights
         except UserError as problem:
             problems.append(problem)
     raise_together(problems)
