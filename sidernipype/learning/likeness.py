@@ -1,0 +1,61 @@
+"""People whose maps are far more alike than any others': twins, or one person under two labels."""
+
+import numpy as np
+from scipy.special import stdtrit
+
+from sidernipype.learning.fold import Array, Groups, group_codes
+from sidernipype.learning.nuisance import basis_of, residuals
+
+#: A pair must stand out by this many standard deviations, and by this much partial correlation.
+_LEAST_Z, _LEAST_EXCESS = 7.0, 0.12
+_RIDGE = 0.3
+
+
+def alike_groups(gram: Array, people: Array, classes: Array, fixed: Array) -> Array:
+    """(n,) for each map, the lowest of the people whose maps are like its person's.
+
+    Pairs are found without labels. But a group with most people of a class, and more than two of
+    them, is not one person: it is their condition that they share.
+    """
+    groups = joined(people.max() + 1, _alike_pairs(gram, people, fixed))[people]
+    for group in np.unique(groups[groups != people]):
+        once = np.unique(group_codes(people, classes), return_index=True)[1]
+        inside = np.bincount(classes[once], groups[once] == group)
+        if (inside > np.maximum(np.bincount(classes[once]) / 2, 2)).any():
+            groups = np.where(groups == group, people, groups)
+    return groups
+
+
+def _alike_pairs(gram: Array, people: Array, fixed: Array) -> Array:
+    """(pairs, 2) people whose mean maps are alike, apart from the fixed effects (n, d).
+
+    The measure is their correlation given everybody else. What a whole group shares, such as a
+    diagnosis or a scanner, is explained by the group's other members and so does not count.
+    """
+    groups, basis = Groups(people), basis_of(fixed)
+    n, rounding = len(groups.sizes), 1e-6 * np.trace(gram) / len(gram) + 1e-300
+    for _ in range(2):
+        gram = groups.means(residuals(gram, basis)).T
+    lengths = np.sqrt(np.maximum(np.diag(gram), rounding))
+    precision = np.linalg.inv(gram / np.outer(lengths, lengths) + _RIDGE * np.eye(n))
+    # With few people, or few directions in which they differ, some are alike by chance.
+    if n < 5 or n - _RIDGE * np.trace(precision) < min(n / 3, 15):
+        return np.empty((0, 2), int)
+    first, second = np.triu_indices(n, 1)
+    partial = -precision[first, second] / np.sqrt(
+        np.diag(precision)[first] * np.diag(precision)[second]
+    )
+    excess = partial - np.median(partial)
+    deviation = 1.48 * np.median(np.abs(excess))
+    # With few people the deviation is itself uncertain, and the limit rises as Student's t does.
+    limit = max(_LEAST_Z, -stdtrit(0.37 * (len(excess) - n), 0.002 / len(excess)))
+    found = excess > max(limit * deviation, _LEAST_EXCESS)
+    return np.unique(people)[np.c_[first, second][found]]
+
+
+def joined(n: int, pairs: Array) -> Array:
+    """For each of n items, the lowest one that a chain of pairs links it to."""
+    lowest = np.arange(n)
+    while (lowest[pairs[:, 0]] != lowest[pairs[:, 1]]).any():
+        np.minimum.at(lowest, pairs, lowest[pairs[:, ::-1]])
+    return lowest
