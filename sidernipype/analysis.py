@@ -8,23 +8,30 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sidernipype.datasets.checks import check_confounding, check_people
-from sidernipype.datasets.covariates import SITES, covariate_table
+from sidernipype.datasets.checks import check_people
+from sidernipype.datasets.covariates import covariate_table, site_table
+from sidernipype.datasets.families import family_names
 from sidernipype.datasets.maps import people_of
 from sidernipype.datasets.selection import Selection
 from sidernipype.errors import DataError, UsageError, listing
 from sidernipype.evaluation.crossval import Scheme
-from sidernipype.evaluation.permutations import between_people, smallest_p
+from sidernipype.evaluation.permutations import smallest_p
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.images.matrix import Matrix
 from sidernipype.learning.encoding import codes_of, encode
 from sidernipype.learning.fold import Array, Design, Fold, decide, group_codes
+from sidernipype.learning.levels import BETWEEN_FROM, between_shares
+from sidernipype.learning.likeness import joined
+from sidernipype.learning.nuisance import unexplained_share
 from sidernipype.learning.registry import check_params
 from sidernipype.methods import METHODS, MSL_PAPER, REFERENCES
 from sidernipype.names import match
 from sidernipype.options import Options
 
 DEFAULT_PERMUTATIONS = 1000
+#: With less of the label than this left over by the covariates, nothing is left to decode.
+_LEAST_UNEXPLAINED = 0.01
+_NO_GRAM = np.empty((0, 0))
 
 
 def requested_methods(options: Options) -> list[str]:
@@ -53,8 +60,9 @@ class Analysis:
     options: Options
 
     def __post_init__(self) -> None:
-        check_people(self.selection, self.options.folds is not None)
-        check_confounding(self.selection, self.site_columns)
+        families = pd.Series(self.families[: len(self.target_maps)], self.target_maps.index)
+        check_people(self.selection, families, self.options.folds is not None)
+        self._check_confounding()
         _ = self.recipes, self.scheme
 
     @cached_property
@@ -85,32 +93,58 @@ class Analysis:
     def covariates(self) -> pd.DataFrame:
         return covariate_table(self.maps, self.options)
 
-    @property
-    def site_columns(self) -> list[str]:
-        """What may group people as a site does: a site by its name, and any categorical covariate."""
-        named = [c for c in SITES if c in self.maps and c != self.options.label_column]
-        categories = [c for c in self.covariates if self.covariates[c].dtype == object]
-        return [*dict.fromkeys([*named, *categories])]
+    @cached_property
+    def groupings(self) -> pd.DataFrame:
+        """The sites, and any categorical covariate that groups people as a site does."""
+        people, known = people_of(self.maps), self.covariates[: len(self.target_maps)]
+        categories = [c for c in known if known[c].dtype == object]
+        constant = [c for c in categories if known[c].groupby(people).nunique().max() == 1]
+        return site_table(self.maps, self.options.label_column).assign(**self.covariates[constant])
+
+    @cached_property
+    def families(self) -> Array:
+        """A number for each map, shared by relatives and by people whose maps are alike."""
+        people, pairs = pd.Series(codes_of(people_of(self.maps))), [np.empty((0, 2), int)]
+        names = [family_names(self.maps, self.options)]
+        if self.options.groups_relatives and "_alike" in self.maps:
+            names.append(self.maps["_alike"])
+        for name in names:
+            pairs.append(np.c_[people, people.groupby(name).transform("min")][name != ""])
+        return joined(people.max() + 1, np.vstack(pairs))[people]
+
+    def _check_confounding(self) -> None:
+        """Refuse a label that a site or the covariates determine, wholly or in one contrast."""
+        fold, table = self.target_fold(), self.groupings.assign(**self.covariates)
+        table = table[: fold.n_train]
+        # Where the site is no covariate, a blank says nothing.
+        names = [c for c in table if c in self.covariates or table[c].all()]
+        for chosen in [[name] for name in names] + [names] * (len(names) > 1):
+            if unexplained_share(fold, encode(table[chosen])) < _LEAST_UNEXPLAINED:
+                raise DataError(
+                    f"In '{self.selection.name}', {listing(chosen)} determines the label"
+                    f"{', or one side of it' * (len(self.classes) > 2)}: a score would only show "
+                    f"that the values of {listing(chosen)} differ. Add maps that break the tie."
+                )
 
     @cached_property
     def skeleton(self) -> Fold:
         """All maps, the unlabelled ones to be predicted; without a Gram matrix."""
-        maps, covariates = self.maps, self.covariates
+        maps = self.maps
         text = maps["_label"][maps["_label"] != ""]
         labels = text.map(self.classes.index) if self.classes else text.map(float)
-        by_person = self.target_maps.groupby(people_of(self.target_maps))
-        sites = [c for c in self.site_columns if c in SITES or by_person[c].nunique().max() == 1]
+        sites = (codes_of(column) for _, column in self.groupings.items())
         design = Design.of(
             len(maps),
             people=codes_of(people_of(maps)),
+            families=self.families,
             experiments=codes_of(maps["_source"]),
             runs=codes_of(maps["session"] + "/" + maps["run"]),
-            sites=group_codes(np.zeros(len(maps), int), *(codes_of(maps[c]) for c in sites)),
+            sites=group_codes(np.zeros(len(maps), int), *sites),
             target=(maps["_source"] == "").to_numpy(bool),
-            covariates=encode(covariates),
+            covariates=encode(self.covariates, len(labels)),
         )
         return Fold(
-            np.empty((0, 0)),
+            _NO_GRAM,
             np.arange(len(maps)),
             design,
             labels.to_numpy(int if self.classes else float)[:, None],
@@ -127,7 +161,7 @@ class Analysis:
         uses_sources = self.selection.sources and METHODS[method].sources != "ignored"
         return self.follows_paper(method) and bool(uses_sources)
 
-    def fold_on(self, method: str, gram: Array, voxels: Array | None) -> Fold:
+    def fold_on(self, method: str, gram: Array = _NO_GRAM, voxels: Array | None = None) -> Fold:
         published = self.follows_paper(method)
         return replace(self.skeleton, all_gram=gram, all_voxels=voxels, published=published)
 
@@ -140,13 +174,28 @@ class Analysis:
         )
         return self.fold_on(method, np.load(matrix.gram_file(pooled)), voxels)
 
+    def target_fold(self, matrix: Matrix | None = None) -> Fold:
+        """The target's labelled maps alone; with their Gram matrix, if `matrix` is given."""
+        fold = self.skeleton.only(self.skeleton.train & self.skeleton.design.target)
+        return replace(fold, all_gram=np.load(matrix.gram_file(False), "r")) if matrix else fold
+
     @cached_property
+    def between_shares(self) -> Array:
+        fold = self.target_fold()
+        return between_shares(fold.labels[:, 0], fold.design.people, fold.n_classes)
+
+    @property
     def between(self) -> bool:
-        return between_people(self.skeleton)
+        """Whether the label, or one side of it, belongs to the person."""
+        return bool(self.between_shares.max() >= BETWEEN_FROM)
 
     @cached_property
     def n_people(self) -> int:
         return people_of(self.target_maps).nunique()
+
+    @property
+    def n_families(self) -> int:
+        return len(np.unique(self.families[: len(self.target_maps)]))
 
     @cached_property
     def requested(self) -> list[str]:
@@ -190,16 +239,15 @@ class Analysis:
                     "theirs. Choose with --folds."
                 )
             folds = "loso"
-        n_folds = self.n_people if folds == "loso" else folds or min(5, self.n_people)
-        if n_folds > self.n_people:
+        n, who = self.n_families, "subjects" if self.n_families == self.n_people else "families"
+        n_folds = n if folds == "loso" else folds or min(5, n)
+        if n_folds > n:
             raise UsageError(
-                f"--folds {n_folds}: '{self.selection.name}' has {self.n_people} subjects. Use fewer folds."
+                f"--folds {n_folds}: '{self.selection.name}' has {n} {who}. Use fewer folds."
             )
-        if self.n_people - ceil(self.n_people / n_folds) < 2:
-            raise DataError(
-                f"--folds {n_folds} leaves too few subjects to train on. Use more folds."
-            )
-        repeats = 1 if n_folds == self.n_people else self.options.repeats or 10
+        if n - ceil(n / n_folds) < 2:
+            raise DataError(f"--folds {n_folds} leaves too few {who} to train on. Use more folds.")
+        repeats = 1 if n_folds == n else self.options.repeats or 10
         return Scheme(n_folds, repeats, self.options.random_seed)
 
     def n_permutations(self, method: str) -> int:
@@ -225,8 +273,8 @@ class Analysis:
             return "it needs a source. Add --source"
         if not self.classes and not method.has("regresses"):
             return "it cannot predict a number. Use sider or svm"
-        if method.has("paired") and self.between:
-            return "it needs several conditions per person, and each has one. Use sider or svm"
+        if method.has("paired") and self.between_shares.min() >= BETWEEN_FROM:
+            return "it needs several conditions per person, and each has one, or nearly each. Use sider or svm"
         if method.has("paired") and name != "svm-centered":
             kinds = self.target_maps.groupby(people_of(self.target_maps))["_label"].nunique()
             if (kinds == len(self.classes)).mean() <= 0.5:

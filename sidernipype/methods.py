@@ -27,6 +27,7 @@ class Method:
         paired     needs several conditions per person
         voxels     needs the voxels themselves, and tunes itself
         blind      makes its kernel without the labels, and then fits a hinge loss
+        calibrated decides by log-likelihoods, whatever a fold's mix of classes (unless published)
     """
 
     function: str
@@ -47,7 +48,7 @@ METHODS = {
         "zhou2020",
         "used",
         _SIDER,
-        "adapts batched regresses blind",
+        "adapts batched regresses blind calibrated",
     ),
     "sider-alone": Method(
         "sider:sider",
@@ -55,7 +56,7 @@ METHODS = {
         "zhou2020",
         "ignored",
         _SIDER,
-        "adapts batched regresses blind",
+        "adapts batched regresses blind calibrated",
     ),
     "msl": Method(
         "msl:msl",

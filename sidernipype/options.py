@@ -42,7 +42,12 @@ class Options:
         "auto", "how to read --label-column; auto takes five or more distinct numbers for numbers"
     )
     covariates: list[str] = option(
-        [], "more covariates, from the table or participants.tsv", "COLUMN"
+        [], "columns to regress out of the maps, besides the site; none for not even that", "COLUMN"
+    )
+    family: str | None = option(
+        None,
+        "keep people with one value in one fold, or none; default: family or family_id",
+        "COLUMN",
     )
     method: list[str] = option(
         ["sider"], f"all, or any of {', '.join(METHODS)}; default: sider", "NAME"
@@ -84,6 +89,20 @@ class Options:
     random_seed: int = option(
         0, "seeds the folds, permutations and ensembles; default: 0", "N", least=0
     )
+
+    def __post_init__(self) -> None:
+        if self.no_covariates and len(self.covariates) > 1:
+            raise UsageError(
+                "--covariates none cannot stand beside a column. Give one or the other."
+            )
+
+    @property
+    def no_covariates(self) -> bool:
+        return "none" in map(str.casefold, self.covariates)
+
+    @property
+    def groups_relatives(self) -> bool:
+        return (self.family or "").casefold() != "none"
 
 
 @dataclass(frozen=True)

@@ -147,6 +147,8 @@ def describe(plan: Plan) -> str:
             f"Would run {selection.name}: {' / '.join(selection.conditions) or analysis.options.label_column}"
             f" in {analysis.n_people} subjects, {len(analysis.maps)} maps",
             f"  sources: {', '.join(selection.sources) or 'none'}",
+            f"  covariates: {', '.join(analysis.covariates) or 'none'}",
+            f"  families: {analysis.n_families}",
             f"  methods: {', '.join(analysis.recipes)}",
             f"  {scheme.n_folds} folds × {scheme.repeats} repeats, "
             f"{max(map(analysis.n_permutations, analysis.requested))} permutations",

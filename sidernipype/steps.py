@@ -4,17 +4,23 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from sidernipype.analysis import Analysis
+from sidernipype.datasets.covariates import site_table
+from sidernipype.datasets.maps import people_of
+from sidernipype.datasets.selection import Selection
 from sidernipype.evaluation import curves
 from sidernipype.evaluation.crossval import HeldOut, cross_scores, cross_validate, model_of
-from sidernipype.evaluation.permutations import null_scores, relabellings
+from sidernipype.evaluation.permutations import null_scores
 from sidernipype.evaluation.searchlight import searchlight
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.regions import atlas_regions, spheres
 from sidernipype.images.threads import in_order
+from sidernipype.learning.encoding import codes_of, encode
 from sidernipype.learning.fold import Array
 from sidernipype.learning.kernels import block_product, gram_of
+from sidernipype.learning.likeness import alike_groups
 
 
 @dataclass(frozen=True)
@@ -23,7 +29,7 @@ class Final:
 
     model: Array | None  # dual coefficients (maps, c), voxel weights (V, c), or None if not linear
     intercept: Array | None  # (c,)
-    decisions: Array  # (labelled target maps, c, 1 + permutations)
+    decisions: Array  # (labelled target maps, c)
     unlabelled: Array  # (unlabelled maps, c)
     notes: dict[str, Array]
     params: dict[str, Any]
@@ -42,7 +48,7 @@ class Results:
     """By method. Parts that were made separately add up."""
 
     held_out: dict[str, HeldOut] = field(default_factory=dict)
-    single_source: dict[str, dict[str, float]] = field(default_factory=dict)
+    single_source: dict[str, Array] = field(default_factory=dict)  # held-out decisions, by source
     finals: dict[str, Final] = field(default_factory=dict)
     nulls: dict[tuple[str, int], Array] = field(default_factory=dict)
     regions: dict[str, Array] = field(default_factory=dict)  # each region's voxels
@@ -64,18 +70,25 @@ def gram(matrix: Matrix, pooled: bool, n_threads: int) -> Array:
     return gram_of(in_order(product, matrix.parts(), n_threads))
 
 
+def mark_alike(selection: Selection, gram: Array) -> Selection:
+    """Give people whose maps are far more alike than any others' a common name, in `_alike`."""
+    maps = selection.used[selection.used["_label"] != ""]
+    people, classes = codes_of(people_of(maps)), codes_of(maps["_source"] + "/" + maps["_label"])
+    fixed = encode(site_table(maps).assign(source=maps["_source"]))
+    groups = pd.Series(alike_groups(gram[: len(maps), : len(maps)], people, classes, fixed))
+    names = groups.astype(str).where(groups.isin(groups[groups != people]), "").set_axis(maps.index)
+    names = names.astype(object).reindex(selection.maps.index, fill_value="")
+    return replace(selection, maps=selection.maps.assign(_alike=names))
+
+
 def validate(analysis: Analysis, matrix: Matrix, method: str) -> Results:
     """Cross-validate, and with several sources also with each of them on its own."""
     fold, recipe = analysis.fold(matrix, method), analysis.recipe(method)
     results = Results(held_out={method: cross_validate(fold, recipe, analysis.scheme)})
     if method == "sider" and len(analysis.selection.sources) > 1 and not analysis.published:
-        repeats, origin = analysis.scheme.draw(fold), analysis.maps["_source"]
-        results.single_source[method] = {
-            source: cross_scores(fold.only(origin.isin(["", source]).to_numpy()), recipe, repeats)[
-                0
-            ]
-            for source in analysis.selection.sources
-        }
+        for source in analysis.selection.sources:
+            own = fold.only(analysis.maps["_source"].isin(["", source]).to_numpy())
+            results.single_source[source] = cross_validate(own, recipe, analysis.scheme).decisions
     return results
 
 
@@ -96,14 +109,11 @@ def fit(analysis: Analysis, matrix: Matrix, method: str) -> Results:
     answer = predictor = tuned.fit(plain)
     if analysis.options.adapt and not everyone.train.all():
         predictor = tuned.fit(everyone)
-    model, decisions = model_of(answer, plain), answer.decisions[plain.target_train]
-    if model is not None and (n := analysis.n_permutations(method)):
-        shuffled = replace(labelled, labels=relabellings(labelled, n, analysis.scheme.seed))
-        decisions = np.dstack([decisions, recipe.decisions(shuffled)[labelled.target_train]])
+    model = model_of(answer, plain)
     final = Final(
         model,
         None if model is None else answer.intercept(plain),
-        decisions.astype(np.float32),
+        answer.decisions[plain.target_train, :, 0],
         predictor.decisions[everyone.n_train :, :, 0],
         {name: note for name, note in answer.notes.items() if name != "coef"},
         tuned.params,
@@ -133,18 +143,13 @@ def decode_spheres(analysis: Analysis, matrix: Matrix, part: int, n_parts: int) 
     start, stop = np.array([part, part + 1]) * len(matrix.index) // n_parts
     if start == stop:
         return Results()
-    fold, scheme = analysis.skeleton, analysis.scheme
-    fold = fold.only(fold.train & fold.design.target)
-    shuffled = relabellings(fold, analysis.n_sphere_permutations, scheme.seed)
+    fold, scheme = analysis.target_fold(matrix), analysis.scheme
     batch = max(1, 2_000_000 // (fold.n_train**2 * scheme.repeats))
     radius = analysis.options.searchlight or 0
     members = spheres(matrix.grid, matrix.index, radius, slice(start, stop), batch)
     voxels = np.hstack(list(matrix.blocks(target_only=True)))
-    # Folds that never saw the labels serve every permutation.
-    repeats = scheme.draw(fold, stratify=False)
-    scores = searchlight(
-        voxels, members, replace(fold, labels=np.c_[fold.labels, shuffled]), repeats
-    )
+    n = analysis.n_sphere_permutations
+    scores = searchlight(voxels, members, fold, scheme.draw(fold), n, scheme.seed)
     return Results(in_spheres={part: Local(*scores)})
 
 

@@ -10,7 +10,7 @@ from sklearn.model_selection import KFold, cross_validate
 
 from sidernipype import MSL, SIDeR
 from sidernipype.evaluation.crossval import Scheme, cross_scores
-from sidernipype.evaluation.permutations import relabellings
+from sidernipype.evaluation.permutations import Relabelling
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.learning.fold import one_hot
 from sidernipype.methods import METHODS
@@ -127,7 +127,7 @@ def test_a_held_out_persons_labels_change_nothing(seed, method):
 def test_batched_permutations_equal_one_at_a_time(seed, method, k):
     fold = with_source(simulate(seed, 10, 2, k, 0.5), simulate(seed + 1, 6, 2, k, 0.5))
     fold = fold.only(np.random.default_rng(seed).random(len(fold.rows)) > 0.15)
-    labels, repeats = relabellings(fold, 3, seed), Scheme(3, 1).draw(fold)
+    labels, repeats = Relabelling(fold).draw(3, seed)[0], Scheme(3, 1).draw(fold)
     together = cross_scores(fold, Recipe(method), repeats, labels)
     apart = [cross_scores(fold, Recipe(method), repeats, one[:, None])[0] for one in labels.T]
     np.testing.assert_allclose(together, apart, atol=1e-9 if method == "sider" else 0.04)

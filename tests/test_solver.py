@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.svm import SVC
 
-from sidernipype.learning import solver
+from sidernipype.learning import ridge, solver
 
 
 def problem(seed, n, rank):
@@ -61,11 +61,13 @@ def test_logistic_equals_scikit_learn(C):
 
 
 def test_leaving_a_person_out_equals_refitting():
+    """With unequal noise and a covariate, both fitted anew without that person."""
     X, gram, signs = problem(3, 30, 50)
-    people = np.arange(30) % 7
-    ridge = solver.Ridge(gram, 2.0, people)
-    unseen = signs - ridge.residuals(ridge.solve(signs)[0])
+    rng, people = np.random.default_rng(0), np.arange(30) % 7
+    fixed, weights = np.c_[np.ones(30), rng.normal(size=30)], rng.uniform(0.5, 2, 30)
+    ours = ridge.Ridge(gram, np.diag(1 / weights), np.diag(weights), fixed).smoother(people) @ signs
     for own in people == np.arange(7)[:, None]:
-        np.testing.assert_allclose(
-            unseen[own], Ridge(alpha=0.5).fit(X[~own], signs[~own]).predict(X[own])
-        )
+        both, known = np.c_[X, signs], {"sample_weight": weights[~own]}
+        left = both - LinearRegression().fit(fixed[~own], both[~own], **known).predict(fixed)
+        model = Ridge(alpha=1.0).fit(left[~own, :50], left[~own, 50:], **known)
+        np.testing.assert_allclose(ours[own], model.predict(left[own, :50]), atol=1e-4)

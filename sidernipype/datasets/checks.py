@@ -14,32 +14,28 @@ def check_listed_once(maps: pd.DataFrame) -> None:
         )
 
 
-def check_people(selection: Selection, folds_given: bool) -> None:
+def check_people(selection: Selection, families: pd.Series, folds_given: bool) -> None:
+    """families: of the labelled target maps. A person without relatives is a family of one."""
     name, maps, used = selection.name, selection.labelled_target, selection.used
-    people, fewest = people_of(maps), 3 if folds_given else 4
-    if people.nunique() < fewest:
-        raise DataError(
-            f"'{name}' has too few subjects with labelled maps: {people.nunique()}. Testing on people "
-            f"held out needs at least {fewest}; add subjects."
+    who, remedy, fewest = "subjects", "", 3 if folds_given else 4
+    if families.nunique() < people_of(maps).nunique():
+        who = "unrelated subjects"
+        remedy = (
+            " Relatives, and subjects whose maps are alike, count once; --family none parts them."
         )
-    counts = people.groupby(maps["_label"]).nunique().reindex(selection.conditions, fill_value=0)
+    if families.nunique() < fewest:
+        raise DataError(
+            f"'{name}' has too few {who} with labelled maps: {families.nunique()}. Testing on people "
+            f"held out needs at least {fewest}; add subjects.{remedy}"
+        )
+    counts = families.groupby(maps["_label"]).nunique().reindex(selection.conditions, fill_value=0)
     if len(rare := counts.index[counts < 3]):
         raise DataError(
-            f"In '{name}', too few subjects have {listing(rare)}: {counts.min()}, and 3 are needed. "
-            "Correct the name, add subjects, or choose others with --conditions."
+            f"In '{name}', too few {who} have {listing(rare)}: {counts.min()}, and 3 are needed. "
+            f"Correct the name, add subjects, or choose others with --conditions.{remedy}"
         )
     if maps["_label"].nunique() < 2:
         raise DataError(f"In '{name}', every map has the same label. Decode another column.")
     for source in selection.sources:
         if used["_label"][used["_source"] == source].nunique() < max(2, len(selection.conditions)):
             raise DataError(f"The source '{source}' has no usable map of some condition. Drop it.")
-
-
-def check_confounding(selection: Selection, columns: list[str]) -> None:
-    maps = selection.labelled_target
-    for column in columns:
-        if maps.groupby(column)["_label"].nunique().max() == 1 and maps[column].all():
-            raise DataError(
-                f"In '{selection.name}', '{column}' determines the label: a score would only "
-                f"show that the values of '{column}' differ. Add maps that break the tie."
-            )

@@ -1,34 +1,53 @@
-"""The columns of --covariates, as numbers or as categories."""
+"""The covariates, as numbers or as categories: those of --covariates, and the site."""
+
+import re
 
 import pandas as pd
 
 from sidernipype.datasets.labels import find_column
-from sidernipype.datasets.tables import as_numbers, parse_numbers
+from sidernipype.datasets.tables import as_categories, as_numbers, column_key, parse_numbers
 from sidernipype.errors import DataError, UsageError, listing
+from sidernipype.names import loose, match
 from sidernipype.options import Options
 
-SITES = ("site", "scanner", "center", "centre", "dataset")
+_SITE = re.compile(r"(scan|scanning|acquisition)?(site|scanner|center|centre)(id|name)?|dataset")
 #: Categories, even where they are coded as numbers.
-_CATEGORIES = (*SITES, "sex", "gender", "group", "session", "run")
+_CATEGORIES = ("sex", "gender", "group", "session", "run")
+
+
+def site_table(maps: pd.DataFrame, label_column: str | None = None) -> pd.DataFrame:
+    """The columns that name a site, and that vary within an experiment. A blank is a site too."""
+    names = [column for column in maps if _SITE.fullmatch(loose(column)) and column[0] != "_"]
+    label = match(column_key(label_column or ""), names)
+    table = pd.DataFrame({c: as_categories(maps[c]) for c in names if c != label}, maps.index)
+    labelled = maps["_label"] != ""
+    return table.loc[:, table[labelled].groupby(maps["_source"][labelled]).nunique().max() > 1]
 
 
 def covariate_table(maps: pd.DataFrame, options: Options) -> pd.DataFrame:
-    """A value for every map. The unlabelled maps' are never read, so they may be missing."""
-    labelled, columns = maps["_label"] != "", {}
+    """A value for every labelled map. An unlabelled map's may be missing."""
+    if options.no_covariates:
+        return pd.DataFrame(index=maps.index)
+    sites = site_table(maps, options.label_column)
+    labelled, columns = maps["_label"] != "", {} if options.preset == "published" else dict(sites)
     for name in options.covariates:
         column = find_column(maps, name, "--covariates")
         if column == find_column(maps, options.label_column or "condition", "--label-column"):
             raise UsageError(f"--covariates {name}: that is the label itself. Leave it out.")
-        values = maps[column].where(labelled, maps[column].iloc[0]).replace(["NaN", "nan"], "")
+        is_site = _SITE.fullmatch(loose(column))
+        if is_site and options.preset != "published":
+            continue
+        values = maps[column].replace(["NaN", "nan"], "")
         if len(gaps := maps[labelled & (values == "")]):
             raise DataError(
                 f"--covariates {name}: there is no value for {listing(gaps['subject'])} of "
                 f"{listing(gaps['dataset'])}. Fill it in, or leave out the covariate or the subjects."
             )
-        numeric = values.nunique() > 2 and parse_numbers(values).notna().mean() > 0.5
-        if numeric and column not in _CATEGORIES:
-            numbers = as_numbers(values, f"The covariate '{name}'")
-            columns[column] = numbers.where(labelled, numbers[labelled].mean())
+        numeric = (
+            values[labelled].nunique() > 2 and parse_numbers(values[labelled]).notna().mean() > 0.5
+        )
+        if numeric and not is_site and column not in _CATEGORIES:
+            columns[column] = as_numbers(values, f"The covariate '{name}'")
         else:
-            columns[column] = values.str.casefold().astype(object)
+            columns[column] = values.str.casefold().mask(values == "").astype(object)
     return pd.DataFrame(columns, maps.index)

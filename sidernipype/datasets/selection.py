@@ -24,7 +24,8 @@ from sidernipype.options import Inputs, Options
 class Selection:
     """The maps of one analysis, used or left out. `conditions` is empty for regression.
 
-    Besides the columns of `maps`, each has `_source` (empty for the target's) and `_label`.
+    Besides the columns of `maps`, each has `_source` (empty for the target's) and `_label`. Once
+    the maps are read, `_alike` groups people whose maps are alike, and `_far` marks outliers.
     """
 
     name: str

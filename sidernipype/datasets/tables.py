@@ -11,6 +11,7 @@ import pandas as pd
 
 from sidernipype.errors import DataError, listing
 from sidernipype.files import read_text
+from sidernipype.names import number_key
 
 _SYNONYMS = {"participant_id": "subject", "participant": "subject", "task": "experiment"}
 
@@ -88,6 +89,12 @@ def as_numbers(values: pd.Series, what: str) -> pd.Series:
             "Write numbers with a decimal point and no separators."
         )
     return numbers
+
+
+def as_categories(values: pd.Series) -> pd.Series:
+    """One spelling for each site or family, whatever its case, and as a spreadsheet rewrites numbers."""
+    keys = values.str.casefold().map(number_key)
+    return keys.mask(keys.isin(["na", "nan", "#n/a", "none", "-"]), "").astype(object)
 
 
 def to_tsv(table: pd.DataFrame) -> bytes:

@@ -8,7 +8,7 @@ from sidernipype.evaluation.recipe import Params, Recipe
 from sidernipype.learning.covariates import seen_maps
 from sidernipype.learning.fold import Array, Fit, Fold, decide
 from sidernipype.learning.scoring import score
-from sidernipype.learning.splits import split_people
+from sidernipype.learning.splits import is_stratified, split_people
 
 
 @dataclass(frozen=True)
@@ -19,12 +19,10 @@ class Scheme:
     repeats: int = 10
     seed: int = 0
 
-    def draw(self, fold: Fold, draw: int = 0, *, stratify: bool = True) -> list[list[Array]]:
+    def draw(self, fold: Fold, draw: int = 0) -> list[list[Array]]:
         """For each repeat, the people of each fold."""
         rng = np.random.default_rng([self.seed, draw])
-        return [
-            split_people(fold, self.n_folds, rng, stratify=stratify) for _ in range(self.repeats)
-        ]
+        return [split_people(fold, self.n_folds, rng) for _ in range(self.repeats)]
 
 
 @dataclass
@@ -34,7 +32,8 @@ class HeldOut:
     folds: Array  # (repeats, n)
     decisions: Array  # (repeats, n, c)
     single: Array  # (repeats, n, c), with no held-out person adapted to
-    training_means: Array  # (repeats, n, c), the mean decision on each map's training fold
+    shared: Array  # (repeats, n, c), as a shared model gives them: without the covariates too
+    training_means: Array  # (repeats, n, c), the shared model's mean on each map's training fold
     adapted: bool = False
     models: list[Array] = field(default_factory=list)  # per fold: duals over all maps, or weights
     notes: list[dict[str, Array]] = field(default_factory=list)
@@ -62,7 +61,7 @@ def model_of(fit: Fit, fold: Fold) -> Array | None:
 def cross_validate(everyone: Fold, recipe: Recipe, scheme: Scheme) -> HeldOut:
     everyone = recipe.restrict(everyone)
     shape = (scheme.repeats, len(everyone.target_train), everyone.targets.shape[1])
-    result = HeldOut(np.zeros(shape[:2], int), *np.zeros((3, *shape)))
+    result = HeldOut(np.zeros(shape[:2], int), *np.zeros((4, *shape)))
     for repeat, splits in enumerate(scheme.draw(everyone)):
         for number, people in enumerate(splits):
             fold, rows = everyone.hold_out(people)
@@ -70,12 +69,13 @@ def cross_validate(everyone: Fold, recipe: Recipe, scheme: Scheme) -> HeldOut:
             fit = tuned.fit(fold)
             result.folds[repeat, test] = number
             result.decisions[repeat, test] = fit.decisions[fold.n_train :, :, 0]
-            single = fit.decisions[:, :, 0]
-            if recipe.info.has("adapts") and seen_maps(fold)[fold.n_train :].any():
-                result.adapted |= not (fold.published and recipe.method.startswith("msl"))
-                single = _unadapted(fit, fold, tuned)
+            single = shared = _unadapted(fit, fold, tuned)
+            if fold.design.covariates.size and (fit.dual is not None or fit.weights is not None):
+                shared = fit.products(fold) + fit.intercept(fold)
+            result.adapted |= _adapts(fit, fold, recipe)
             result.single[repeat, test] = single[fold.n_train :]
-            result.training_means[repeat, test] = single[fold.target_train].mean(axis=0)
+            result.shared[repeat, test] = shared[fold.n_train :]
+            result.training_means[repeat, test] = shared[fold.target_train].mean(axis=0)
             if (model := model_of(fit, fold)) is not None:
                 result.models.append(model.astype(np.float32))
             result.notes.append(
@@ -85,17 +85,32 @@ def cross_validate(everyone: Fold, recipe: Recipe, scheme: Scheme) -> HeldOut:
     return result
 
 
+def _adapts(fit: Fit, fold: Fold, recipe: Recipe) -> bool:
+    """Whether the fit used a held-out person's other maps."""
+    if fit.single is not None:
+        return fit.single is not fit.decisions
+    allowed = recipe.info.has("adapts") and not (fold.published and recipe.method.startswith("msl"))
+    return allowed and bool(seen_maps(fold)[fold.n_train :].any())
+
+
 def _unadapted(fit: Fit, fold: Fold, recipe: Recipe) -> Array:
-    if recipe.info.has("centers") and fit.dual is not None:
-        return fold.gram @ fit.dual + fit.intercept(fold)
+    if fit.single is not None or not _adapts(fit, fold, recipe):
+        return fit.unadapted[:, :, 0]
+    if recipe.info.has("centers") and fit.dual is not None and not fold.design.covariates.size:
+        return fit.products(fold) + fit.intercept(fold)
     return recipe.fit(replace(fold, adapt=False)).decisions[:, :, 0]
 
 
 def cross_scores(
-    everyone: Fold, recipe: Recipe, repeats: list[list[Array]], relabelled: Array | None = None
+    everyone: Fold,
+    recipe: Recipe,
+    repeats: list[list[Array]],
+    relabelled: Array | None = None,
+    weights: Array | None = None,
 ) -> Array:
-    """The score alone: (1,), or (P,) for these (n_train, P) relabellings."""
-    observed = everyone.labels[everyone.target_train]
+    """The score alone: (1,), or (P,) for these (n_train, P) relabellings and the maps' weights."""
+    # Stratified folds all have about the same mean of the true numbers, but not of shuffled ones.
+    recenter = relabelled is not None and not everyone.n_classes and is_stratified(everyone)
     everyone = recipe.restrict(
         everyone if relabelled is None else replace(everyone, labels=relabelled)
     )
@@ -105,6 +120,8 @@ def cross_scores(
         for people in splits:
             fold, test = everyone.hold_out(people)
             predicted[test] = decide(recipe.decisions(fold)[fold.n_train :], fold.n_classes)
+            if recenter:
+                predicted[test] -= fold.labels[fold.target_train].mean(axis=0)
         people = everyone.design.people[rows]
-        total += score(everyone.labels[rows], predicted[rows], people, everyone.n_classes, observed)
+        total += score(everyone.labels[rows], predicted[rows], people, everyone.n_classes, weights)
     return total / len(repeats)

@@ -30,9 +30,15 @@ def sensitivity(fold: Fold, recipe: Recipe, scheme: Scheme, name: str) -> dict[f
 
 
 def learning_curve(fold: Fold, recipe: Recipe, seed: int, n_draws: int = 20) -> dict[int, float]:
-    """The score against the number of labelled target people, on all the others."""
-    fold, rng = recipe.restrict(fold), np.random.default_rng(seed)
-    people = np.unique(fold.design.people[fold.target_train])
+    """The score against the number of labelled target people, on all the others.
+
+    Each map is judged on its own, so that methods can be compared; the paper's SIDeR always adapts.
+    """
+    fold, rng = recipe.restrict(replace(fold, adapt=fold.published)), np.random.default_rng(seed)
+    families = fold.design.families[fold.target_train]
+    people = np.sort(
+        fold.design.people[fold.target_train][np.unique(families, return_index=True)[1]]
+    )
     curve = {}
     for size in np.unique(np.linspace(2, max(2, 0.8 * len(people)), 6).astype(int)):
         scores = []
@@ -57,9 +63,9 @@ def convergence(fold: Fold, C: float = 1.0, max_steps: int = 15) -> list[tuple[f
 
 
 def ensemble_sizes(fold: Fold, recipe: Recipe, scheme: Scheme, n_draws: int = 100) -> Array:
-    """(sizes, draws, people): each person's accuracy under ensembles drawn from one pool."""
+    """(sizes, draws, people): each person's single-map accuracy under ensembles drawn from one pool."""
     pooled = recipe.fixing(n_estimators=POOL, n_diverse=None)
-    notes = cross_validate(fold, pooled, replace(scheme, repeats=1)).notes
+    notes = cross_validate(replace(fold, adapt=False), pooled, replace(scheme, repeats=1)).notes
     rows, rng = fold.target_train, np.random.default_rng(scheme.seed)
     labels, voting = fold.labels[rows, 0], recipe.params.get("voting", "soft")
     hits = np.zeros((len(ENSEMBLE_SIZES), n_draws, len(rows)))

@@ -1,37 +1,108 @@
-"""Forward patterns (Haufe et al. 2014): what in each voxel goes with the decision."""
+"""Forward patterns (Haufe et al. 2014), and the test of each voxel against the label.
+
+Both take a fold of the target's labelled maps, and those maps a block of voxels at a time.
+"""
 
 from collections.abc import Iterable
 
 import numpy as np
 
 from sidernipype.evaluation.permutations import p_values
-from sidernipype.learning.fold import Array
+from sidernipype.learning.fold import Array, Fold, Groups, one_hot
+from sidernipype.learning.levels import Levels, between_people
+from sidernipype.learning.noise import noisiness
+from sidernipype.learning.nuisance import basis_of, covariate_columns, fixed_effects, residuals
 from sidernipype.learning.scoring import deviations
 
-_VOXELS_AT_ONCE = 256  # so that the product with every permutation stays in the cache
+_VOXELS_AT_ONCE = 128  # so that the products with every draw stay in the cache
 
 
-def forward_pattern(
-    blocks: Iterable[Array], decisions: Array, labels: Array, people: Array
-) -> tuple[Array, Array | None]:
-    """Each voxel's correlation with the decision (V, c), and its family-wise corrected p-value.
+def forward_pattern(blocks: Iterable[Array], decisions: Array, fold: Fold) -> Array:
+    """(V, c) each voxel's correlation with decisions (n, c), apart from the covariates."""
+    people = fold.design.people
+    between = between_people(fold.labels[:, 0], people, fold.n_classes)
+    columns = deviations(covariate_columns(fold.design, fold.train), people, between)
+    basis = basis_of(columns).astype(np.float32)
 
-    blocks: the target's maps, (n, some voxels) at a time.
-    decisions: (n, c, 1 + permutations), of the fit to the true labels and to each relabelling.
-    Where labels vary within people, each person's mean is removed first. The test is of the
-    covariance: a poor fit to wrong labels can still correlate well with the noisiest voxels.
+    def unit(values: Array) -> Array:
+        own = residuals(deviations(values, people, between), basis)
+        return own / np.maximum(np.sqrt(np.einsum("ij,ij->j", own, own)), 1e-6)
+
+    scores = unit((decisions / (np.abs(decisions).max(axis=0) + 1e-300)).astype(np.float32))
+    return np.concatenate([unit(block).T @ scores for block in blocks])
+
+
+def voxel_p_values(blocks: Iterable[Array], fold: Fold, n_draws: int, seed: int) -> Array:
+    """(V, c) family-wise corrected p-values for each voxel's slope on each column of the label.
+
+    The statistic is a t with a standard error taken over families. Its null distribution is a wild
+    bootstrap, which flips the sign of each family's residuals. Neither assumes that people are
+    equally noisy, and no voxel's statistic depends on an effect in another.
     """
-    n, c, draws = decisions.shape
-    scores = deviations(decisions.reshape(n, -1), labels, people).astype(np.float32)
-    highest, parts = np.zeros(c * draws, np.float32), []
+    design, levels = fold.design, Levels.of(fold.design)
+    fixed, targets = np.c_[fixed_effects(design), one_hot(design.sites)], fold.targets[:, :, 0]
+    weights = np.sqrt(levels.emphasis(residuals(targets, basis_of(fixed)), fold.gram))
+    basis = basis_of(levels.weigh(fixed, weights))
+    families = Groups(design.families)
+    signs = np.random.default_rng([seed, 1 << 34]).choice([-1, 1], (len(families.sizes), n_draws))
+    signs = np.c_[np.ones(len(signs)), signs].astype(np.float32)
+    contrasts = residuals(levels.weigh(targets, weights), basis)
+    tests = [_Slope(contrast, basis, families) for contrast in contrasts.T]
+    # Noisy people count for less in the fit under the null, or they would blur the others' residuals.
+    gram = levels.weigh(levels.weigh(fold.gram, weights).T, weights)
+    weighted = basis.T / noisiness(gram, levels.by_person)
+    slopes = np.linalg.solve(weighted @ basis, weighted)
+    highest, observed = np.zeros(n_draws + 1, np.float32), []
     for block in blocks:
-        centered = deviations(block, labels, people)
-        voxels = (centered / np.maximum(np.sqrt(np.einsum("ij,ij->j", centered, centered)), 1e-6)).T
-        for start in range(0, len(voxels), _VOXELS_AT_ONCE):
-            products = voxels[start : start + _VOXELS_AT_ONCE] @ scores
-            parts.append(products[:, ::draws].copy())
-            np.maximum(highest, np.abs(products, out=products).max(axis=0), out=highest)
-    observed, null = np.concatenate(parts), highest.reshape(c, draws).max(axis=0)[1:]
-    pattern = observed / np.maximum(np.linalg.norm(scores[:, ::draws], axis=0), 1e-30)
+        voxels = levels.weigh(block, weights)
+        voxels -= basis.astype(block.dtype) @ (slopes.astype(block.dtype) @ voxels)
+        observed.append(np.stack([test(voxels, signs, highest) for test in tests], axis=1))
+    if not all(test.balanced for test in tests):  # the residuals have lost a degree of freedom
+        highest *= len(families.sizes) / (len(families.sizes) - 1)
     # Ties must count as such, although they were rounded in single precision.
-    return pattern, p_values(np.abs(observed) * (1 - 1e-5), null) if len(null) else None
+    return p_values(np.concatenate(observed) * (1 - 1e-4), highest[1:])
+
+
+class _Slope:
+    """The squared t of one contrast, for every flip of the families, as products with the signs.
+
+    Let u be each family's term of the slope, and Q an orthonormal basis of the whole model. After a
+    flip s the slope is sᵀu, the model's coefficients are c = Qᵀ(s∘x), and a family's term of the
+    error is s·u − g·c, where g is its part of contrastᵀQ.
+    """
+
+    def __init__(self, contrast: Array, basis: Array, families: Groups) -> None:
+        self.contrast, self.families = contrast / (np.linalg.norm(contrast) + 1e-300), families
+        model = np.c_[basis, self.contrast]
+        # Turn Q so that the columns of g are orthogonal, and drop those that are zero.
+        parts = families.sums(self.contrast[:, None] * model)
+        _, lengths, turn = np.linalg.svd(parts, full_matrices=False)
+        turn = turn[lengths > 1e-6]
+        self.model, self.parts = turn @ model.T, turn @ parts.T
+        self.balanced = len(turn) == 1 and np.ptp(self.parts) < 1e-9
+
+    def __call__(self, voxels: Array, signs: Array, highest: Array) -> Array:
+        """Each voxel's statistic without a flip. Raises `highest` to each flip's maximum."""
+
+        def terms(column: Array) -> Array:
+            return self.families.sums(voxels * column.astype(voxels.dtype)[:, None]).T
+
+        slope = terms(self.contrast)
+        scale = 1 / np.maximum(np.linalg.norm(slope, axis=1, keepdims=True), 1e-5)
+        slope *= scale
+        pairs = []
+        # Where all families have the same design, t rises with the slope on this scale.
+        for column, g in () if self.balanced else zip(self.model, self.parts):
+            own = terms(column) * scale
+            pairs.append((own, (own * (g @ g) - 2 * slope * g).astype(own.dtype)))
+        observed = np.empty(len(slope), np.float32)
+        for start in range(0, len(slope), _VOXELS_AT_ONCE):
+            part = slice(start, start + _VOXELS_AT_ONCE)
+            t = slope[part] @ signs
+            t *= t
+            if pairs:
+                error = sum((a[part] @ signs) * (b[part] @ signs) for a, b in pairs)
+                t /= np.maximum(1 + error, 1e-3)
+            observed[part] = t[:, 0]
+            np.maximum(highest, t.max(axis=0), out=highest)
+        return observed

@@ -8,48 +8,91 @@ import numpy as np
 from sidernipype.evaluation.crossval import Scheme, cross_scores
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.learning.fold import Array, Fold, group_codes, group_means
-from sidernipype.learning.scoring import one_label_each
+from sidernipype.learning.scoring import class_weights
+from sidernipype.learning.splits import is_stratified
+
+#: Permutations are fitted together, in batches of about this many targets.
+_VALUES_AT_ONCE = 4_000_000
 
 
-def between_people(fold: Fold) -> bool:
-    rows = fold.target_train
-    return one_label_each(fold.labels[rows, 0], fold.design.people[rows])
+class Relabelling:
+    """Families of a site swap what they have, and each renames its own conditions at random.
 
-
-def relabellings(fold: Fold, n: int, seed: int) -> Array:
-    """(n_train, n) labels under the null. Sources keep theirs.
-
-    Each person's conditions are renamed at random, the same way in all their maps; their numbers
-    are mirrored about their mean or not. With one label each, people swap labels within a site.
+    What a family has is a set of classes, or a mean; sets are swapped only with sets of their
+    size. Numbers are mirrored about the family's mean, or not. Where everybody has every condition
+    the swap changes nothing, and where everybody has one label the renaming does not.
     """
-    rng, rows = np.random.default_rng([seed, 1 << 32]), fold.target_train
-    labels, person = fold.labels[rows, 0], group_codes(fold.design.people[rows])
-    first = np.unique(person, return_index=True)[1]
-    drawn = fold.labels.repeat(n, axis=1)
-    if between_people(fold):
+
+    def __init__(self, fold: Fold) -> None:
+        self.fold, rows = fold, fold.target_train
+        self.labels, self.family = fold.labels[rows, 0], group_codes(fold.design.families[rows])
+        first = np.unique(self.family, return_index=True)[1]
         sites = fold.design.sites[rows][first]
-        donors = np.empty((n, len(first)), int)
-        donors[:, np.argsort(sites, kind="stable")] = np.argsort(sites + rng.random(donors.shape))
-        drawn[rows] = labels[first][donors][:, person].T
-    elif fold.n_classes is None:
-        signs, means = np.sign(rng.random((n, len(first))) - 0.5), group_means(labels, person)
-        drawn[rows] = (means + signs[:, person] * (labels - means)).T
-    else:
-        names = np.argsort(rng.random((n, len(first), fold.n_classes)))
-        drawn[rows] = names[:, person, labels].T
-    return drawn
+        self.varies = np.bincount(self.family, self.labels != self.labels[first][self.family]) > 0
+        if fold.n_classes:
+            self.has: Array = np.zeros((len(first), fold.n_classes), bool)
+            self.has[self.family, self.labels] = True
+            self.blocks = group_codes(self.has.sum(axis=1), sites)
+        else:
+            self.has, self.blocks = group_means(self.labels, self.family)[first], group_codes(sites)
+
+    def draw(self, n: int, seed: int) -> tuple[Array, Array | None]:
+        """(n_train, n) labels, where sources keep theirs; and the target maps' weights in a score.
+
+        Renaming a family's conditions would change how rare each class is, and with it the
+        score's spread. So a map keeps the weight that it has before the renaming.
+        """
+        fold, family, k = self.fold, self.family, self.fold.n_classes
+        streams = (np.random.default_rng([seed, 1 << power]) for power in (32, 33))
+        shape = (n, len(self.has), k or 1)
+        keys = next(streams).random(shape) if self.varies.any() else np.zeros(shape)
+        donors = np.empty(shape[:2], int)
+        shuffled = np.argsort(self.blocks + next(streams).random(donors.shape))
+        donors[:, np.argsort(self.blocks, kind="stable")] = shuffled
+        has, drawn = self.has[donors], fold.labels.repeat(n, axis=1)
+        if k is None:
+            own = np.sign(keys[:, family, 0] - 0.5) * (self.labels - self.has[family])
+            drawn[fold.target_train] = (has[:, family] + own).T
+            return drawn, None
+        rank = self.has.cumsum(axis=1)[family, self.labels] - 1
+        drawn[fold.target_train] = np.argsort(keys + ~has)[:, family, rank].T
+        return drawn, class_weights(np.argsort(~has, kind="stable")[:, family, rank].T, k)
+
+    def n_distinct(self) -> int:
+        """How many relabellings differ by more than the names of the classes."""
+        k, total, mirrored = self.fold.n_classes, 1, self.fold.design.target.all()
+        for block in np.unique(self.blocks):
+            own = self.has[self.blocks == block]
+            counts = np.unique(own if k else own.round(9), axis=0, return_counts=True)[1]
+            total *= factorial(len(own)) // prod(map(factorial, counts))
+            # Without a source, renaming everybody's conditions alike changes no score.
+            mirrored &= np.ptp(own.sum(axis=0)) == 0 if k else len(counts) == 1
+        sizes = self.has.sum(axis=1) if k else 1 + self.varies
+        total *= prod(map(factorial, sizes))
+        return max(total // factorial(max(sizes.max(), 2)), 1) if mirrored else total
+
+
+def redraws_folds(fold: Fold, recipe: Recipe) -> bool:
+    """Whether each permutation needs folds of its own, because stratified ones saw the labels.
+
+    A method whose threshold does not follow a fold's mix of classes can keep the observed folds.
+    """
+    calibrated = recipe.info.has("calibrated") and not fold.published
+    return bool(fold.n_classes) and is_stratified(fold) and not calibrated
 
 
 def null_scores(fold: Fold, recipe: Recipe, scheme: Scheme, start: int, stop: int) -> Array:
     """The scores of permutations `start` to `stop`, with everything that saw a label redone."""
-    labels = relabellings(fold, stop, scheme.seed)[:, start:]
-    if not (fold.n_classes and between_people(fold)):
-        return cross_scores(fold, recipe, scheme.draw(fold), labels)
-    # Stratified folds have seen the labels too.
-    folds = (replace(fold, labels=column[:, None]) for column in labels.T)
-    return np.array(
-        [cross_scores(f, recipe, scheme.draw(f, i))[0] for i, f in enumerate(folds, start + 1)]
-    )
+    labels, weights = Relabelling(fold).draw(stop, scheme.seed)
+    redraws, scores = redraws_folds(fold, recipe), []
+    step = 1 if redraws else max(_VALUES_AT_ONCE // fold.targets[fold.target_train].size, 100)
+    for first in range(start, stop, step):
+        part = slice(first, first + step)
+        own = None if weights is None else weights[:, part]
+        seen = replace(fold, labels=labels[:, part]) if redraws else fold
+        repeats = scheme.draw(seen, (first + 1) * redraws)
+        scores.append(cross_scores(fold, recipe, repeats, labels[:, part], own))
+    return np.concatenate(scores)
 
 
 def p_values(observed: Array | float, null: Array) -> Array:
@@ -60,14 +103,4 @@ def p_values(observed: Array | float, null: Array) -> Array:
 
 def smallest_p(fold: Fold, n_permutations: int) -> float:
     """The p-value of a perfect score: some relabellings only repeat or rename the true one."""
-    rows = fold.target_train
-    first = rows[np.unique(fold.design.people[rows], return_index=True)[1]]
-    if between_people(fold):
-        labels, sites = fold.labels[first, 0], fold.design.sites[first]
-        cells = [np.unique(labels[sites == s], return_counts=True)[1] for s in np.unique(sites)]
-        distinct = prod(factorial(c.sum()) // prod(map(factorial, c)) for c in cells)
-        mirrored = fold.n_classes == 2 and all(len(c) == 2 and c[0] == c[1] for c in cells)
-        distinct //= 1 + mirrored
-    else:  # without a source, renaming everybody's conditions alike changes nothing
-        distinct = factorial(fold.n_classes or 2) ** (len(first) - bool(fold.design.target.all()))
-    return 1 / min(distinct, n_permutations + 1)
+    return 1 / min(Relabelling(fold).n_distinct(), n_permutations + 1)

@@ -1,12 +1,14 @@
 """A method with its parameters, and the search that tunes them on training people."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import product
 from typing import Any, Self
 
 import numpy as np
 
 from sidernipype.learning.fold import Array, Fit, Fold, decide
+from sidernipype.learning.nuisance import fit_without_covariates
 from sidernipype.learning.registry import function_of, parameters_of
 from sidernipype.learning.scoring import score
 from sidernipype.learning.splits import split_people
@@ -35,7 +37,8 @@ class Recipe:
     def fit(self, fold: Fold) -> Fit:
         """Fit with the parameters as they stand, to each column of labels."""
         seed = {"random_state": self.seed} if "random_state" in parameters_of(self.method) else {}
-        return function_of(self.method)(fold, **(seed | self.params))
+        method = partial(function_of(self.method), **(seed | self.params))
+        return fit_without_covariates(method, fold)
 
     def decisions(self, fold: Fold) -> Array:
         """(maps, c, P) after tuning and fitting anew for each column of labels."""

@@ -1,82 +1,84 @@
 """A decoder in every sphere: the square loss, whose held-out predictions have a closed form."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
-from sidernipype.learning.covariates import find_units
-from sidernipype.learning.fold import Array, Fold, group_means
+from sidernipype.evaluation.permutations import Relabelling
+from sidernipype.learning.fold import Array, Fold
 from sidernipype.learning.kernels import spread
-from sidernipype.learning.scoring import deviations, map_weights
-from sidernipype.learning.solver import bordered_inverse
+from sidernipype.learning.levels import Levels, between_people
+from sidernipype.learning.noise import noisiness
+from sidernipype.learning.nuisance import basis_of, fixed_effects, residuals
+from sidernipype.learning.ridge import Ridge
+from sidernipype.learning.scoring import class_weights, deviations
 
 _ENTRIES_AT_ONCE = 1 << 19
 
 
-def center_units(voxels: Array, fold: Fold) -> Array:
-    """Maps (n, V) less each person's mean and then each run's, where those mix conditions."""
-    voxels = voxels - voxels.mean(axis=0)
-    for units in (find_units(fold), find_units(fold, by_run=True)):
-        centered = (~np.isnan(units.skew) & (units.sizes > 1))[units.codes]
-        voxels -= group_means(voxels, units.codes) * centered[:, None]
-    return voxels
-
-
 def searchlight(
-    voxels: Array, spheres: Iterable[Array], fold: Fold, repeats: list[list[Array]]
+    voxels: Array,
+    spheres: Iterable[Array],
+    fold: Fold,
+    repeats: list[list[Array]],
+    n_permutations: int,
+    seed: int,
 ) -> tuple[Array, Array]:
-    """Each sphere's score on the first column of labels, and each other column's best score.
+    """Each sphere's score, and the best score under each permutation.
 
     voxels: (n, V), the labelled target maps, which are all that `fold` holds.
     spheres: batches (spheres, size) of voxel numbers, padded with −1.
+    Each level of the maps is weighted by what it tells of the label, and the covariates are
+    regressed out in each fold. A decision is measured from the training mean, so it does not follow
+    a fold's mix of labels, and the same folds serve every permutation.
     """
-    padded = np.pad(center_units(voxels, fold).T, ((0, 1), (0, 0)))
-    n, c, draws = fold.targets.shape
-    targets = fold.targets.reshape(n, -1).astype(np.float32)
-    tests = [[np.flatnonzero(np.isin(fold.design.people, p)) for p in splits] for splits in repeats]
-    step = max(1, _ENTRIES_AT_ONCE // (len(repeats) * targets.size))
-    judge, observed, highest = _Judge(fold), [], np.full(draws, -np.inf)
+    levels, fixed = Levels.of(fold.design), fixed_effects(fold.design)
+    weights = levels.emphasis(residuals(fold.targets[:, :, 0], basis_of(fixed)), fold.gram)
+    basis = basis_of(levels.weigh(fixed, weights))
+    voxels = residuals(levels.weigh(voxels, weights), basis.astype(voxels.dtype))
+    padded, covariates = np.pad(voxels.T, ((0, 1), (0, 0))), basis_of(basis - basis.mean(axis=0))
+    fixed = np.c_[np.ones(len(basis)), covariates * len(basis) ** 0.5]
+    numbers = [np.argmax([np.isin(fold.design.people, p) for p in r], axis=0) for r in repeats]
+    judge = _Judge(fold, n_permutations, seed)
+    n, c, draws = judge.targets.shape
+    step = max(1, _ENTRIES_AT_ONCE // (len(repeats) * judge.targets.size))
+    observed, highest = [], np.full(draws, -np.inf)
     for batch in spheres:
         members = padded[batch]
-        smoothers = _smoothers((members.mT @ members).astype(float), tests)
+        grams = (members.mT @ members).astype(float)
+        noise = noisiness(grams, levels.by_person)[..., None]
+        size = 1 / spread(grams)[:, None, None]
+        ridge = Ridge(grams * size, np.eye(n) * noise, np.eye(n) / noise, fixed)
+        smoothers = np.stack([ridge.smoother(own) for own in numbers], axis=1).astype(np.float32)
         for start in range(0, len(batch), step):
-            decisions = smoothers[start : start + step].reshape(-1, n) @ targets
+            decisions = smoothers[start : start + step].reshape(-1, n) @ judge.targets.reshape(
+                n, -1
+            )
             scores = judge(decisions.reshape(-1, len(repeats), n, c, draws))
             observed.append(scores[:, 0].copy())
             highest = np.maximum(highest, scores.max(axis=0))
     return np.concatenate(observed), highest[1:]
 
 
-def _smoothers(grams: Array, tests: list[list[Array]]) -> Array:
-    """(spheres, repeats, n, n): the weight of each label in each held-out map's decision.
-
-    The decision is measured from the training mean, so it does not favour the commoner class.
-    """
-    n = grams.shape[1]
-    inverse = bordered_inverse(grams / spread(grams)[:, None, None], 1.0)[0].astype(np.float32)
-    smoothers = np.empty((len(grams), len(tests), n, n), np.float32)
-    for repeat, splits in enumerate(tests):
-        for test in splits:
-            rows = inverse[:, test]
-            weights = np.linalg.inv(-rows[:, :, test]) @ rows - 1 / (n - len(test))
-            weights[:, :, test] = 0
-            smoothers[:, repeat, test] = weights
-    return smoothers
-
-
 class _Judge:
-    """`scoring.score` for decisions of (spheres, repeats, n, c, P), without copies of them."""
+    """`scoring.score` for decisions of (spheres, repeats, n, c, P), without copies of them.
 
-    def __init__(self, fold: Fold) -> None:
-        self.labels, self.n_classes = fold.labels, fold.n_classes
+    The first of the P columns has the true labels.
+    """
+
+    def __init__(self, fold: Fold, n_permutations: int, seed: int) -> None:
+        drawn, weights = Relabelling(fold).draw(n_permutations, seed)
+        self.labels, self.n_classes = np.c_[fold.labels, drawn], fold.n_classes
+        self.targets = replace(fold, labels=self.labels).targets
+        self.targets = (self.targets - self.targets.mean(axis=0)).astype(np.float32)
         if fold.n_classes is None:
-            weights = deviations(fold.labels, fold.labels, fold.design.people)
+            between = between_people(fold.labels[:, 0], fold.design.people, None)
+            weights = deviations(self.labels, fold.design.people, between)
             weights /= np.linalg.norm(weights, axis=0)
         else:
-            weights = map_weights(
-                fold.labels, fold.design.people, fold.n_classes, fold.labels[:, :1]
-            )
-        self.weights, self.positive = weights.astype(np.float32), fold.labels == 1
+            weights = np.c_[class_weights(fold.labels, fold.n_classes), weights]
+        self.weights, self.positive = weights.astype(np.float32), self.labels == 1
 
     def __call__(self, decisions: Array) -> Array:
         if self.n_classes is None:

@@ -1,21 +1,27 @@
-"""Intervals and comparisons, with the person as the unit."""
+"""Intervals and comparisons, with the family as the unit. A person without relatives is one."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from sidernipype.learning.fold import Array, group_codes, group_means
+from sidernipype.learning.fold import Array, Fold, decide, group_codes, group_means
+from sidernipype.learning.levels import Levels, between_people
+from sidernipype.learning.nuisance import unexplained_share
+from sidernipype.learning.probabilities import by_class
 from sidernipype.learning.scoring import class_weights, deviations
 
-#: People share training sets, so their scores are correlated. The factor on the standard error
-#: is empirical; benchmarks/calibration.py checks it.
-WIDENING = 1.7
+#: People share training sets, so their scores are correlated. These factors on a standard error
+#: allow for it. They are empirical, and benchmarks/calibration.py checks them.
+WIDENING = 1.4  # where the error is measured over people
+_BY_DESIGN = 1.28  # where it follows from the number of independent guesses
+_MANY_TRIALS = 1.8  # where it is measured over people who each make many guesses
+_Z = 1.96
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A score, and each person's part in its error."""
+    """A score, and each family's part in its error."""
 
     value: float
     parts: Array
@@ -23,35 +29,108 @@ class Estimate:
     @property
     def error(self) -> float:
         n = len(self.parts)
-        return float(np.sqrt((self.parts**2).sum() * n / (n - 1)))
+        return float(np.sqrt((self.parts**2).sum() * n / max(n - 1, 1)))
 
 
-def estimate(labels: Array, predicted: Array, people: Array, n_classes: int | None) -> Estimate:
-    """Balanced accuracy or correlation, from labels (n,) and predictions (n, repeats)."""
-    if n_classes is None:
-        x, y = (deviations(v, labels, people) for v in (labels[:, None], predicted))
+def estimate(fold: Fold, decisions: Array, between: bool | None = None) -> Estimate:
+    """Balanced accuracy or correlation, from (repeats, n, c) decisions on the labelled target maps.
+
+    between: for a number, whether to correlate across people. By default the design says.
+    """
+    labels, design = fold.labels[fold.target_train], fold.design.take(fold.target_train)
+    predicted = decide(decisions.transpose(1, 2, 0), fold.n_classes)
+    if fold.n_classes is None:
+        between = between_people(labels[:, 0], design.people, None) if between is None else between
+        x, y = (deviations(values, design.people, between) for values in (labels, predicted))
         x, y = (v / np.maximum(np.linalg.norm(v, axis=0), 1e-300) for v in (x, y))
         r = (x * y).sum(axis=0)
         value, parts = r.mean(), (x * y - r / 2 * (x**2 + y**2)).mean(axis=1)
     else:
-        hits = (predicted == labels[:, None]).mean(axis=1)
-        weights = class_weights(labels[:, None], n_classes)[:, 0]
-        value, parts = weights @ hits, weights * (hits - group_means(hits, labels))
-    return Estimate(float(value), np.bincount(group_codes(people), parts))
+        hits, weights = (predicted == labels).mean(axis=1), class_weights(labels, fold.n_classes)
+        value, parts = (
+            weights[:, 0] @ hits,
+            weights[:, 0] * (hits - group_means(hits, labels[:, 0])),
+        )
+    return Estimate(float(value), np.bincount(group_codes(design.families), parts))
 
 
-def interval(score: Estimate, n_maps: int, n_classes: int | None) -> tuple[float, float]:
-    """95%: Wilson's for an accuracy, so that it has a width at 100%; Fisher's for a correlation."""
-    n_people, value = len(score.parts), score.value
-    t, error = stdtrit(n_people - 1, 0.975), WIDENING * score.error
-    if n_classes is None:
-        r = np.clip(value, -0.999999, 0.999999)
-        low, high = np.tanh(np.arctanh(r) + np.array([-t, t]) * error / (1 - r**2))
-        return float(low), float(high)
-    # As many independent trials as would give this error; a perfect score counts a person as one.
-    n = min(value * (1 - value) / error**2, n_maps) if error > 1e-9 else n_people
-    middle, half = value + t**2 / (2 * n), t * np.sqrt(value * (1 - value) / n + (t / (2 * n)) ** 2)
-    low, high = np.clip(np.array([middle - half, middle + half]) / (1 + t**2 / n), 0, 1)
+def forced_choice(fold: Fold, decisions: Array) -> Estimate | None:
+    """How often the two maps of a pair are told apart, averaged within people and then over them.
+
+    A pair is two maps of one person and run, with different conditions i and j. It is right if the
+    decision for i against j is higher on i's map, and a tie counts half. None if there is no pair.
+    """
+    labels, design = fold.labels[fold.target_train, 0], fold.design.take(fold.target_train)
+    runs = Levels.of(design).runs
+    first, second = np.nonzero((runs[:, None] == runs) & (labels[:, None] < labels))
+    if not (fold.n_classes and len(first)):
+        return None
+    i, j, right = labels[first], labels[second], np.zeros(len(first))
+    for d in map(by_class, decisions):
+        right += (1 + np.sign((d[first, i] - d[first, j]) - (d[second, i] - d[second, j]))) / 2
+    _, one, person = np.unique(design.people[first], return_index=True, return_inverse=True)
+    means = np.bincount(person, right) / np.bincount(person) / len(decisions)
+    parts = np.bincount(group_codes(design.families[first[one]]), means - means.mean())
+    return Estimate(float(means.mean()), parts / len(means))
+
+
+def independent_trials(fold: Fold) -> float:
+    """How many independent guesses a score is worth, from the design alone.
+
+    Each level counts by its share of the labels' variance: a run of two conditions is one guess,
+    and so is a patient, however many maps they have. Rare classes count for less, and so does a
+    label that the covariates partly explain.
+    """
+    fold = fold.only(fold.train & fold.design.target)
+    levels, labels, people = Levels.of(fold.design), fold.targets[:, :, 0], fold.design.people
+    between = bool(fold.n_classes) or between_people(fold.labels[:, 0], people, None)
+    squares = (levels.split(deviations(labels, people, between)) ** 2).sum(axis=(1, 2))
+    freedom = np.maximum([*levels.freedom[:2], len(np.unique(fold.design.families))], 1)
+    trials = 1 / ((squares / squares.sum()) ** 2 / freedom).sum()
+    if fold.n_classes:
+        trials /= len(labels) * (class_weights(fold.labels, fold.n_classes) ** 2).sum()
+    return float(trials * max(unexplained_share(fold, fold.design.covariates), 0.1))
+
+
+def intervals(fold: Fold, scores: list[Estimate]) -> list[tuple[float, float]]:
+    """95% intervals for scores of the same people: Wilson's, or Fisher's for a correlation.
+
+    The design sets their width, unless the people differ more than it would suggest.
+    """
+    most = independent_trials(fold)
+    if fold.n_classes is None:
+        return [_fisher(score, most) for score in scores]
+    trials = [_effective_trials(score, most) for score in scores]
+    # No score is held to be more certain than a better one, so a better one is never wider.
+    return [
+        _wilson(own.value, min(n for n, s in zip(trials, scores) if s.value >= own.value))
+        for own in scores
+    ]
+
+
+def _half_width(score: Estimate) -> float:
+    return float(stdtrit(max(len(score.parts) - 1, 1), 0.975) * score.error)
+
+
+def _effective_trials(score: Estimate, most: float) -> float:
+    """As many independent guesses as would give the accuracy's error."""
+    repeated = max(1 - len(score.parts) / most, 0)
+    variance = (_half_width(score) / _Z) ** 2 * (1 + (_MANY_TRIALS**2 - 1) * repeated**2)
+    measured = score.value * (1 - score.value) / variance if variance > 1e-18 else np.inf
+    return min(most / _BY_DESIGN**2, measured)
+
+
+def _wilson(value: float, n: float) -> tuple[float, float]:
+    spread = max(value * (1 - value), 0) / n + (_Z / (2 * n)) ** 2
+    ends = value + _Z**2 / (2 * n) + np.array([-_Z, _Z]) * np.sqrt(spread)
+    low, high = np.clip(ends / (1 + _Z**2 / n), 0, 1)
+    return float(low), float(high)
+
+
+def _fisher(score: Estimate, n: float) -> tuple[float, float]:
+    r = np.clip(score.value, -0.999999, 0.999999)
+    half = max(WIDENING * _half_width(score) / (1 - r**2), _BY_DESIGN * _Z / max(n - 3, 1) ** 0.5)
+    low, high = np.tanh(np.arctanh(r) + np.array([-half, half]))
     return float(low), float(high)
 
 

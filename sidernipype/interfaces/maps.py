@@ -192,6 +192,7 @@ class MaskMaps(Step):
         (folder / "values").unlink(missing_ok=True)
         for pooled in {False, inputs.published and bool(selection.sources)}:
             np.save(matrix.gram_file(pooled), steps.gram(matrix, pooled, inputs.n_threads))
+        selection = steps.mark_alike(selection, np.load(matrix.gram_file(False), "r"))
         save(matrix, own / "matrix.pickle")
         return {
             "matrix": own,
@@ -223,7 +224,10 @@ class EncodeCovariates(Step):
         selection = _load_selection(self.inputs.selection_file)
         analysis = Analysis(selection, checked(Options, self.inputs.options))
         design = analysis.skeleton.design
-        codes = {name: getattr(design, name) for name in ("people", "experiments", "runs", "sites")}
+        codes = {
+            name: getattr(design, name)
+            for name in ("people", "families", "experiments", "runs", "sites")
+        }
         table = pd.DataFrame({"path": analysis.maps["path"], **codes})
         table = table.join(pd.DataFrame(design.covariates).add_prefix("covariate"))
         return {

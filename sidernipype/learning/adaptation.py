@@ -6,8 +6,7 @@ from sidernipype.learning.covariates import seen_maps, spanning_maps
 from sidernipype.learning.domains import laplacian, mmd_columns, nearest_neighbor, self_label
 from sidernipype.learning.fold import Array, Count, Fit, Fold, Positive, Weight
 from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
-from sidernipype.learning.machine import Loss, fit_kernel
-from sidernipype.learning.solver import Ridge
+from sidernipype.learning.machine import Loss, fit_kernel, solve
 
 
 def _factor(matrix: Array) -> Array:
@@ -82,7 +81,7 @@ def _class_share(gram: Array, fold: Fold, labels: Array) -> float:
         if len(np.unique(side)) < 2:
             return 0.0
         block = gram[np.ix_(members, members)]
-        coef, intercept = Ridge(block, 1.0, np.arange(len(side))).solve(side[:, None])
+        coef, intercept = solve(block, side[:, None, None], 1.0, "square")
         return max(2 - 4 * float(np.mean((block @ coef + intercept)[:, 0] * side <= 0)), 0.0)
 
     spanning = spanning_maps(fold)

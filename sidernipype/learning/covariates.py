@@ -1,8 +1,8 @@
-"""Which columns enter the penalty, so that it neither leaks a label nor erases one.
+"""Whom the published SIDeR and the comparison methods may adapt to, and the paper's penalty.
 
-A *unit* is a set of maps that share an offset: one person's maps in one experiment, or in one of
-its runs. The penalty asks a unit's mean decision to be zero. That is right only if the unit has
-the usual mix of conditions, so each unit comes with how far from that mix it is likely to be.
+These methods take a person's mean decision to be zero. That is right only if the person has the
+usual mix of conditions, so each *unit*, which is one person's maps in one experiment, comes with
+how far from that mix it is likely to be. Our default needs no such rule; see `mixed`.
 
 Labels are read only to count a training unit's maps per condition, in a way that no renaming of
 a person's conditions changes. One kernel therefore serves every permutation.
@@ -19,11 +19,6 @@ from sidernipype.learning.fold import Array, Fold, group_codes, one_hot
 _MIXED_SHARE = 0.25
 #: A unit whose imbalance is likely to pass this says too little about its offset.
 _MOST_IMBALANCE = 0.5
-#: How much more slack a unit gets for each unit of variance in its sum of labels.
-_IMBALANCE_SLACK = 2.0
-#: A new person's own offset must go entirely. A training unit's is only one sample of the offsets
-#: that single maps will have, and removing it entirely costs them accuracy.
-_TRAINING_SLACK = 30.0
 
 
 @dataclass(frozen=True)
@@ -49,9 +44,9 @@ class Units:
         return sparse.csr_array((np.ones(len(columns)), columns, starts), shape=shape)
 
 
-def find_units(fold: Fold, *, by_run: bool = False) -> Units:
+def find_units(fold: Fold) -> Units:
     design, n = fold.design, fold.n_train
-    codes = group_codes(~fold.train, design.experiments, design.people, design.runs * by_run)
+    codes = group_codes(~fold.train, design.experiments, design.people)
     sizes = np.bincount(codes)
     imbalance, skews = np.full(len(sizes), np.inf), np.full(len(sizes), np.nan)
     skew, complete = _skew(codes[:n], fold.labels[:, 0], fold.n_classes)
@@ -67,7 +62,7 @@ def find_units(fold: Fold, *, by_run: bool = False) -> Units:
         skews[known] = skew[known]
         if kind == -1 and fold.adapt:
             new = np.arange(len(skew), len(sizes))
-            new = new[_strangers(fold)[first[new]] & (sizes[new] > 1)]
+            new = new[strangers(fold)[first[new]] & (sizes[new] > 1)]
             imbalance[new] = _expected(sizes[new], sizes[known], imbalance[known])
     return Units(codes, imbalance, skews)
 
@@ -95,7 +90,7 @@ def _expected(sizes: Array, known_sizes: Array, known: Array) -> Array:
     return np.interp(-1 / sizes, -1 / seen, means)
 
 
-def _strangers(fold: Fold) -> Array:
+def strangers(fold: Fold) -> Array:
     """Maps of people with no labelled map, which would give away the labels of the rest."""
     who = fold.design.people
     if fold.published:
@@ -126,30 +121,7 @@ def spanning_maps(fold: Fold) -> Array:
 
 
 def _centered(columns: Array, rows: Array) -> Array:
-    return (columns - columns[rows].mean(axis=0)) * rows[:, None]
-
-
-def default_columns(fold: Fold, person: Units, weight: float) -> tuple[sparse.csr_array, Array]:
-    """D for our default, and each column's slack: one over its weight in the penalty."""
-
-    def slack(units: Units) -> Array:
-        trained = np.bincount(units.codes, fold.train) > 0
-        own = np.where(trained, _TRAINING_SLACK, 1) / weight
-        return own + _IMBALANCE_SLACK * units.imbalance * units.sizes**2
-
-    levels = [(person, person.usable)]
-    run = find_units(fold, by_run=True) if np.ptp(fold.design.runs) else person
-    if len(run.skew) > len(person.skew):
-        # A person whose runs are all held to zero needs no column besides theirs.
-        loose = np.bincount(person.codes, run.imbalance[run.codes] > 0) > 0
-        levels = [(person, person.usable & loose), (run, run.usable)]
-    columns = [units.indicators(chosen) for units, chosen in levels]
-    slacks = [slack(units)[chosen] for units, chosen in levels]
-    if n_covariates := fold.design.covariates.shape[1]:
-        columns.append(sparse.csr_array(_centered(fold.design.covariates, fold.train)))
-        slacks.append(np.full(n_covariates, 1 / weight))
-    stacked = sparse.hstack(columns, format="csr") if len(columns) > 1 else columns[0]
-    return stacked, np.concatenate(slacks)
+    return np.where(rows[:, None], columns - columns[rows].mean(axis=0), 0)
 
 
 def published_columns(fold: Fold) -> Array:
@@ -159,7 +131,7 @@ def published_columns(fold: Fold) -> Array:
     people = one_hot(design.people) * inside[:, None]
     people = people[:, people.any(axis=0)]
     people -= np.outer(spanning, people.sum(axis=0)) / spanning.sum()
-    given = fold.train | (_strangers(fold) & fold.adapt)
+    given = fold.train | (strangers(fold) & fold.adapt)
     return np.hstack(
         [
             _centered(one_hot(design.experiments), spanning),

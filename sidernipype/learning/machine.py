@@ -6,7 +6,7 @@ import numpy as np
 
 from sidernipype.learning.fold import Array, Fit, Fold
 from sidernipype.learning.kernels import Kernel
-from sidernipype.learning.solver import Ridge, Solver, solve_hinge, solve_logistic
+from sidernipype.learning.solver import Solver, bordered_inverse, solve_hinge, solve_logistic
 
 Loss = Literal["hinge", "square", "logistic"]
 
@@ -25,7 +25,8 @@ def solve(
         return np.broadcast_to(values, targets.shape).reshape(len(targets), -1)
 
     if loss == "square":
-        return Ridge(gram, float(cost), np.arange(len(gram))).solve(flat(targets - offset))
+        inverse, share = bordered_inverse(gram, 1 / float(cost))
+        return inverse @ flat(targets - offset), share @ flat(targets - offset)
     if loss == "logistic":
         return solve_logistic(gram, flat(targets), flat(cost), flat(offset))
     tol = 1e-6 if targets.shape[2] == 1 else 1e-3  # batches only count signs

@@ -3,12 +3,7 @@
 import numpy as np
 
 from sidernipype.learning.fold import Array, group_means
-
-
-def one_label_each(labels: Array, people: Array) -> bool:
-    """Whether the label belongs to the person, as a diagnosis does."""
-    _, first, person = np.unique(people, return_index=True, return_inverse=True)
-    return bool((labels == labels[first][person]).all())
+from sidernipype.learning.levels import between_people
 
 
 def class_weights(labels: Array, n_classes: int) -> Array:
@@ -18,22 +13,15 @@ def class_weights(labels: Array, n_classes: int) -> Array:
     return weights / weights.sum(axis=0)
 
 
-def deviations(values: Array, labels: Array, people: Array) -> Array:
-    """Values less their mean; less each person's, where the label varies within people."""
-    if one_label_each(labels, people):
-        return values - values.mean(axis=0)
-    return values - group_means(values, people)
+def deviations(values: Array, people: Array, between: bool) -> Array:
+    """Values less their mean if the question is between people, else less each person's mean."""
+    return values - (values.mean(axis=0) if between else group_means(values, people))
 
 
-def map_weights(labels: Array, people: Array, n_classes: int, observed: Array | None) -> Array:
-    """What each map counts for in a balanced accuracy, where `labels` may be relabellings.
-
-    Renaming a person's conditions changes how rare each class is, and with it the score's spread.
-    So a map keeps the weight that it has under the `observed` labels.
-    """
-    if observed is None or one_label_each(observed, people):
-        return class_weights(labels, n_classes)
-    return class_weights(observed, n_classes)
+def correlation(first: Array, second: Array) -> Array:
+    """Of centred columns."""
+    norms = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
+    return (first * second).sum(axis=0) / np.maximum(norms, np.finfo(float).tiny)
 
 
 def score(
@@ -41,12 +29,14 @@ def score(
     predicted: Array,
     people: Array,
     n_classes: int | None,
-    observed: Array | None = None,
+    weights: Array | None = None,
 ) -> Array:
-    """Balanced accuracy, or for regression the correlation of the deviations. (P,)"""
+    """Balanced accuracy, or for a number the correlation of the deviations. (n, P) to (P,).
+
+    weights: what each map counts for in the accuracy, if not by the class in `labels`.
+    """
     if n_classes is not None:
-        weights = map_weights(labels, people, n_classes, observed)
+        weights = class_weights(labels, n_classes) if weights is None else weights
         return (weights * (labels == predicted)).sum(axis=0)
-    x, y = deviations(labels, labels, people), deviations(predicted, labels, people)
-    norms = np.linalg.norm(x, axis=0) * np.linalg.norm(y, axis=0)
-    return (x * y).sum(axis=0) / np.maximum(norms, np.finfo(float).tiny)
+    between = between_people(labels[:, 0], people, None)
+    return correlation(*(deviations(values, people, between) for values in (labels, predicted)))

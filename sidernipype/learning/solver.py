@@ -142,25 +142,3 @@ def solve_logistic(
         else:
             warnings.warn("The logistic fit stopped early; lower C.", RuntimeWarning, stacklevel=2)
     return solution[:n], solution[n:]
-
-
-class Ridge:
-    """The square loss, ½uᵀKu + ½C‖t − f‖², with leave-one-person-out fits in closed form."""
-
-    def __init__(self, gram: Array, C: float, people: Array) -> None:
-        self.inverse, self.share = bordered_inverse(gram, 1 / C)
-        self.people = people if np.ptp(people) else np.arange(len(people))
-
-    def solve(self, targets: Array) -> tuple[Array, Array]:
-        return self.inverse @ targets, self.share @ targets
-
-    def residuals(self, coef: Array) -> Array:
-        """Targets less what the fit to all other people predicts, from `solve`'s coefficients."""
-        order = np.argsort(self.people, kind="stable")
-        sizes = np.bincount(self.people)[self.people[order]]
-        residuals = np.empty_like(coef)
-        for size in np.unique(sizes):
-            rows = order[sizes == size].reshape(-1, size)
-            blocks = self.inverse[rows[:, :, None], rows[:, None, :]]
-            residuals[rows] = np.linalg.inv(blocks) @ coef[rows]
-        return residuals

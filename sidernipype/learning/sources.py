@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sidernipype.learning.fold import Array, Fold
-from sidernipype.learning.solver import Ridge
+from sidernipype.learning.fold import Array, Fold, times
+from sidernipype.learning.ridge import Ridge, left_out_errors
 
 #: Candidates. At 1, a source's map counts about as much as one of the target's.
 _TRUSTS = np.array([0, 0.125, 0.25, 0.5, 1, 2])[:, None]
@@ -19,11 +19,11 @@ _EVIDENCE = 2.0
 
 
 def borrow(
-    gram: Array, fold: Fold, target: Ridge, ridge_on: Callable[[Array], Ridge]
+    gram: Array, fold: Fold, smoother: Array, ridge_on: Callable[[Array], Ridge]
 ) -> tuple[Array, Array, Array]:
     """The sources' part of the decoder.
 
-    Returns its coefficients (n_train, c·P), its decisions on the target's training maps
+    Returns its coefficients (n_train, c, P), its decisions on the target's training maps
     (n, c, P), and the first column's trust in each experiment.
     """
     rows, design = fold.target_train, fold.design
@@ -31,28 +31,26 @@ def borrow(
     coef, offset = np.zeros(fold.targets.shape), np.zeros(targets.shape)
     trusts = np.zeros(design.experiments.max() + 1)
 
-    def unseen(values: Array) -> Array:
-        flat = values.reshape(len(rows), -1)
-        return (flat - target.residuals(target.inverse @ flat)).reshape(values.shape)
-
     sources = np.unique(design.experiments[~design.target])
-    alone = unseen(targets) if len(sources) else targets
+    alone = times(smoother, targets) if len(sources) else targets
     for source in sources:
         own = np.flatnonzero(design.experiments == source)
         if len(own) < 2:
             continue
         ridge, cross = ridge_on(own), gram[rows[:, None], own]
-        source_coef = ridge.solve(fold.targets[own, :, 0])[0]
-        # Decode each target person as a stranger: without their own source maps.
-        same_person = design.people[rows, None] == design.people[own]
+        source_coef = ridge.inverse @ (labels := fold.targets[own, :, 0])
+        # Decode each target person as a stranger: without their family's source maps.
+        related = design.families[rows, None] == design.families[own]
         decisions = cross @ source_coef
-        if same_person.any():
-            decisions -= (cross @ ridge.inverse * same_person) @ ridge.residuals(source_coef)
-        trust = _trust(targets, alone, decisions - unseen(decisions), len(set(design.people[rows])))
+        if related.any() and np.ptp(design.families[own]):
+            errors = left_out_errors(ridge.inverse, design.families[own]) @ labels
+            decisions -= (cross @ ridge.inverse * related) @ errors
+        gain = decisions - smoother @ decisions
+        trust = _trust(targets, alone, gain, len(set(design.families[rows])))
         coef[own] = source_coef[:, :, None] * trust
         offset += decisions[:, :, None] * trust
         trusts[source] = trust[0]
-    return coef.reshape(fold.n_train, -1), offset, trusts
+    return coef, offset, trusts
 
 
 def _trust(targets: Array, alone: Array, gain: Array, n_people: int) -> Array:

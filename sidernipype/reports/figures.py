@@ -51,7 +51,9 @@ def _sider(tables: Tables) -> Drawn:
             axes.plot([f"{value:.5g}" for value in curves[name]], list(curves[name].values()), "o-")
             yield f"sensitivity_{name}.svg", f"Sensitivity of sider to {name}", axes.figure
     if "people" in curves:
-        axes = _axes("labelled target subjects", measure)
+        axes = _axes(
+            "labelled target subjects", measure + ", single map" * (not tables.analysis.published)
+        )
         for method, curve in curves["people"].items():
             axes.plot(list(curve), list(curve.values()), "o-", label=method)
         axes.legend(frameon=False)
@@ -93,23 +95,25 @@ def _weights(images: Images) -> Drawn:
 
 def _msl(tables: Tables) -> Drawn:
     shown = [m for m in ("svm-vote", "svm-pooled", "msl", "msl-ensemble") if m in tables.methods]
+    subjects = tables.subjects(single=True)
     if shown:
-        axes, names = _axes("held-out subject", "accuracy"), [*tables.subjects.index, "mean"]
+        axes, names = _axes("held-out subject", "single-map accuracy"), [*subjects.index, "mean"]
         for number, (_, row) in enumerate(tables.single_subjects.iterrows()):
             axes.plot(
                 [*row, row.mean()], "_", color="grey", label=None if number else "single subjects"
             )
         for method, marker in zip(shown, "sD^o"):
-            axes.plot(
-                [*tables.subjects[method], tables.subjects[method].mean()], marker, label=method
-            )
+            axes.plot([*subjects[method], subjects[method].mean()], marker, label=method)
         axes.axhline(1 / (tables.n_classes or 1), color="black", linestyle=":")
         axes.set_xticks(range(len(names)), names, rotation=90, fontsize="small")
         axes.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
         yield "held_out_subjects.svg", "Accuracy on each held-out subject", axes.figure
     if (drawn := tables.results.curves.get("ensemble")) is None:
         return
-    axes, means = _axes("ensemble size", "accuracy", logarithmic=True), drawn.mean(axis=2)
+    axes, means = (
+        _axes("ensemble size", "single-map accuracy", logarithmic=True),
+        drawn.mean(axis=2),
+    )
     axes.errorbar(ENSEMBLE_SIZES, means.mean(axis=1), means.std(axis=1), marker="o")
     yield (
         "ensemble_size.svg",
@@ -119,7 +123,7 @@ def _msl(tables: Tables) -> Drawn:
     if rivals := [method for method in shown if method.startswith("svm")]:
         axes = _axes("ensemble size", "share of ensembles", logarithmic=True)
         for rival in rivals:
-            test = ttest_rel(drawn, np.broadcast_to(tables.subjects[rival], drawn.shape), axis=2)
+            test = ttest_rel(drawn, np.broadcast_to(subjects[rival], drawn.shape), axis=2)
             wins = (test.pvalue < 0.05) & (test.statistic > 0)
             axes.plot(ENSEMBLE_SIZES, wins.mean(axis=1), "o-", label=f"better than {rival}")
         axes.set_ylim(-0.05, 1.05)

@@ -12,8 +12,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from sidernipype.images.grids import Volume
 from sidernipype.learning.fold import Array
 from sidernipype.reports.brain import Brain, data_uri, top_percent
-from sidernipype.reports.tables import Tables
-from sidernipype.reports.text import Wording
+from sidernipype.reports.tables import FORCED_CHOICE, Tables
+from sidernipype.reports.text import KINDS, Wording
 from sidernipype.reports.weights import Images
 
 
@@ -38,6 +38,21 @@ class Section:
 
     def position(self, score: float) -> float:
         return round(score if self.tables.n_classes else (score + 1) / 2, 3)
+
+    @property
+    def scores(self) -> dict[str, list[dict[str, Any]]]:
+        """Each kind of score in words, with a row for each method that has it."""
+        tables, blocks = self.tables, dict[str, list[dict[str, Any]]]()
+        for kind, estimates in tables.kinds.items():
+            for method, estimate in estimates.items():
+                row, (low, high) = self.wording.rows[method], tables.intervals[kind, method]
+                tested = row["permutations"] and kind == tables.own_kind(method)
+                blocks.setdefault(KINDS[kind], []).append(
+                    {"method": method, "value": estimate.value, "low": low, "high": high}
+                    | {"chance": 0.5 if kind == FORCED_CHOICE else row["chance"]}
+                    | {"p": f"{row['p_value']:.2g}" if tested else ""}
+                )
+        return blocks
 
     def _columns(self, desc: str, stat: str) -> dict[str, Array]:
         """An image's values by the end of their caption: one, or one for each condition."""
@@ -118,12 +133,16 @@ class Section:
 
     @property
     def coverage(self) -> str:
-        lost, gaps = self.images.coverage["lost"], self.images.coverage["gaps"]
+        lost, uneven, gaps = (self.images.coverage[key] for key in ("lost", "uneven", "gaps"))
+        filling = "zero" if self.tables.analysis.published else "the voxel’s mean"
         return (
             f"The mask has {len(self.images.index):,} voxels."
             + f" {lost:,} more were lost: too few of the target’s maps have data there."
             * bool(lost)
-            + f" {gaps:,} were kept although some maps have no data there." * bool(gaps)
+            + f" {uneven:,} were dropped because the labels differ in how many maps cover them."
+            * bool(uneven)
+            + f" {gaps:,} were kept although some maps have no data there; {filling} stands in."
+            * bool(gaps)
         )
 
 
@@ -133,21 +152,28 @@ def _cell(value: Any) -> str:
     return str(value)
 
 
-def _overview(sections: list[Section]) -> pd.DataFrame:
-    """The SIDeR paper's Tables 3 and 4."""
-    means = pd.DataFrame([{m: s.wording.score(m) for m in s.tables.methods} for s in sections])
-    spreads = pd.DataFrame(
-        [{m: r["sd_over_repeats"] for m, r in s.wording.rows.items()} for s in sections]
-    )
-    table = (
-        means.map(lambda v: f"{100 * v:.1f}") + spreads.map(lambda v: f" ± {100 * v:.1f}")
-    ).mask(means.isna(), "")
-    table.loc[len(table)] = [
-        "" if np.isnan(v) else f"{100 * v:.1f}" for v in means.mean(skipna=False)
-    ]
-    return pd.concat(
-        [pd.Series([*(s.name for s in sections), "mean"], name="analysis"), table], axis=1
-    )
+def _overview(sections: list[Section]) -> dict[str, pd.DataFrame]:
+    """The SIDeR paper's Tables 3 and 4, once for each kind of score."""
+    rows = []
+    for section in sections:
+        for kind, scores in section.tables.kinds.items():
+            for method, score in scores.items():
+                text = f"{100 * score.value:.1f}"
+                if kind == section.tables.own_kind(method):
+                    text += f" ± {100 * section.wording.rows[method]['sd_over_repeats']:.1f}"
+                rows.append((KINDS[kind], section.name, method, 100 * score.value, text))
+    cells = pd.DataFrame(rows, columns=["kind", "analysis", "method", "value", "text"])
+    tables = {}
+    for kind, own in cells.groupby("kind", sort=False):
+        order = {"index": own["analysis"].unique(), "columns": own["method"].unique()}
+        values, text = (
+            own.pivot(index="analysis", columns="method", values=name).reindex(**order)
+            for name in ("value", "text")
+        )
+        means = values.mean(skipna=False).map("{:.1f}".format, na_action="ignore")
+        table = pd.concat([text, means.to_frame("mean").T]).fillna("")
+        tables[kind] = table.rename_axis("analysis").reset_index()
+    return tables
 
 
 def _transfers(sections: list[Section]) -> dict[str, pd.DataFrame]:

@@ -85,7 +85,8 @@ def _own_tables(section: Section) -> dict[str, pd.DataFrame]:
     tables = section.tables
     weights = [table.assign(method=m) for m, (table, _) in section.subject_weights.items()]
     return {
-        "subjects": tables.subjects.reset_index(),
+        "subjects": tables.subjects().reset_index(),
+        "confusion": tables.confusions,
         "comparisons": tables.comparisons,
         "sources": tables.sources,
         "peaks": section.images.peaks,

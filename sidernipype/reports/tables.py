@@ -16,13 +16,16 @@ from sidernipype.evaluation import statistics
 from sidernipype.evaluation.crossval import mean_score
 from sidernipype.evaluation.permutations import p_values
 from sidernipype.learning.dependence import explained_share
-from sidernipype.learning.fold import Array, decide, group_means
-from sidernipype.methods import MSL_PAPER, REFERENCES
+from sidernipype.learning.fold import Array, decide, group_means, one_hot
+from sidernipype.learning.probabilities import likelihood_factor, probabilities
+from sidernipype.learning.scoring import correlation
+from sidernipype.methods import METHODS, MSL_PAPER, REFERENCES
 from sidernipype.steps import Results
 
+FORCED_CHOICE = "forced_choice_accuracy"
 _SCORES = [
     *("analysis", "target", "method", "accuracy", "balanced_accuracy", "single_map_accuracy"),
-    *("chance", "ci_low", "ci_high", "p_value", "auc", "sources"),
+    *(FORCED_CHOICE, "chance", "ci_low", "ci_high", "p_value", "auc", "sources"),
 ]
 
 
@@ -60,13 +63,51 @@ class Tables:
         return decide(self.results.held_out[method].decisions.transpose(1, 2, 0), self.n_classes)
 
     def estimate(self, method: str) -> statistics.Estimate:
-        return statistics.estimate(self.labels, self.predicted(method), self.people, self.n_classes)
+        return statistics.estimate(self.analysis.skeleton, self.results.held_out[method].decisions)
+
+    @cached_property
+    def kinds(self) -> dict[str, dict[str, statistics.Estimate]]:
+        """Each kind of score, by the name of its column, with the methods that have it.
+
+        A score that uses a person's other maps answers an easier question than one that does not.
+        Only scores of one kind may be compared.
+        """
+        fold, held = self.analysis.skeleton, {m: self.results.held_out[m] for m in self.methods}
+        forced = {m: statistics.forced_choice(fold, h.decisions) for m, h in held.items()}
+        kinds = {
+            self.adapted_kind: {m: self.estimate(m) for m, h in held.items() if h.adapted},
+            self.single_kind: {m: statistics.estimate(fold, h.single) for m, h in held.items()},
+            FORCED_CHOICE: {m: score for m, score in forced.items() if score},
+        }
+        return {kind: scores for kind, scores in kinds.items() if scores}
+
+    @property
+    def adapted_kind(self) -> str:
+        return "balanced_accuracy" if self.n_classes else "correlation"
+
+    @property
+    def single_kind(self) -> str:
+        return "single_map_accuracy" if self.n_classes else "single_map_correlation"
+
+    def own_kind(self, method: str) -> str:
+        """The kind of a method's headline score, which its interval and p-value belong to."""
+        return self.adapted_kind if self.results.held_out[method].adapted else self.single_kind
+
+    @cached_property
+    def intervals(self) -> dict[tuple[str, str], tuple[float, float]]:
+        """By kind of score and method."""
+        scores = {(kind, m): s for kind, own in self.kinds.items() for m, s in own.items()}
+        found: dict[tuple[str, str], tuple[float, float]] = {}
+        for forced in (False, True):
+            own = {key: s for key, s in scores.items() if (key[0] == FORCED_CHOICE) == forced}
+            found |= zip(own, statistics.intervals(self.analysis.skeleton, list(own.values())))
+        return found
 
     def centered_score(self, method: str) -> float:
         """Of the plain fit, with each new person's decisions moved to the training mean."""
         held = self.results.held_out[method]
         several = (np.bincount(self.people)[self.people] > 1)[:, None]
-        pairs = zip(held.single, held.training_means)
+        pairs = zip(held.shared, held.training_means)
         shifted = [d - (group_means(d, self.people) - mean) * several for d, mean in pairs]
         return mean_score(self.analysis.skeleton, np.array(shifted))
 
@@ -77,17 +118,12 @@ class Tables:
 
     def _score_row(self, method: str) -> dict[str, Any]:
         analysis, held = self.analysis, self.results.held_out[method]
-        estimate, null, predicted = (
-            self.estimate(method),
-            self.results.null(method),
-            self.predicted(method),
-        )
-        single, labels = mean_score(analysis.skeleton, held.single), self.labels[:, None]
+        estimate, null = self.estimate(method), self.results.null(method)
+        predicted, labels = self.predicted(method), self.labels[:, None]
+        low, high = self.intervals[self.own_kind(method), method]
         if self.n_classes:
             own = {
                 "accuracy": (predicted == labels).mean(),
-                "balanced_accuracy": estimate.value,
-                "single_map_accuracy": single,
                 "chance": 1 / self.n_classes,
                 "auc": np.mean([statistics.auc(self.labels, d) for d in held.decisions]),
             }
@@ -95,23 +131,22 @@ class Tables:
             errors = predicted - labels
             own = {
                 "chance": 0.0,
-                "correlation": estimate.value,
-                "single_map_correlation": single,
                 "r2": 1 - (errors**2).mean() / labels.var(),
                 "mean_absolute_error": np.abs(errors).mean(),
+                **self._correlations_by_level(held.decisions),
             }
+        own |= {
+            kind: scores[method].value for kind, scores in self.kinds.items() if method in scores
+        }
         dependence = np.mean([explained_share(d, self.people) for d in held.decisions])
         return own | {
             "analysis": analysis.selection.name,
             "target": analysis.selection.target,
             "sources": ", ".join(analysis.selection.sources),
             "method": method,
-            **dict(
-                zip(
-                    ("ci_low", "ci_high"),
-                    statistics.interval(estimate, len(labels), self.n_classes),
-                )
-            ),
+            self.adapted_kind: estimate.value,
+            "ci_low": low,
+            "ci_high": high,
             "p_value": float(p_values(estimate.value, null)) if len(null) else np.nan,
             "permutations": len(null),
             "smallest_p": analysis.smallest_p(method) if len(null) else np.nan,
@@ -124,40 +159,62 @@ class Tables:
             "n_maps": len(labels),
         }
 
+    def _correlations_by_level(self, decisions: Array) -> dict[str, float]:
+        """For a number that varies both within people and between them."""
+        if not 1e-9 < self.analysis.between_shares[0] < 1 - 1e-9:
+            return {}
+        both = np.c_[self.labels, decisions[:, :, 0].T]
+        means = group_means(both, self.people)
+        parts = {"within": both - means, "between": means - both.mean(axis=0)}
+        return {
+            f"correlation_{level}_people": float(correlation(part[:, :1], part[:, 1:]).mean())
+            for level, part in parts.items()
+        }
+
     @cached_property
     def comparisons(self) -> pd.DataFrame:
         """Each requested method against the reference rows, and MSL against its paper's rivals."""
-        estimates = {method: self.estimate(method) for method in self.methods}
         ordered = sorted(self.methods, key=lambda method: method in REFERENCES)
         return pd.DataFrame(
-            {"method": a, "against": b, **statistics.compare(estimates[a], estimates[b])}
+            {"method": a, "against": b, "score": kind, **statistics.compare(own[a], own[b])}
             for a, b in combinations(ordered, 2)
             if a in self.analysis.requested and (b in REFERENCES or {a, b} <= MSL_PAPER)
+            for kind, own in self.kinds.items()
+            if a in own and b in own and len(own[a].parts) > 2
         )
 
-    @cached_property
-    def subjects(self) -> pd.DataFrame:
-        """People by methods: accuracy when held out, or the mean absolute error."""
-        labels = self.labels[:, None]
-        per_map = {
-            method: (
-                self.predicted(method) == labels
-                if self.n_classes
-                else abs(self.predicted(method) - labels)
-            ).mean(axis=1)
-            for method in self.methods
-        }
-        return (
-            pd.DataFrame(per_map).groupby(self.people).mean().set_axis(self.names.rename("subject"))
-        )
+    def subjects(self, single: bool = False) -> pd.DataFrame:
+        """People by methods: accuracy when held out, or the mean absolute error.
+
+        single: judge each map on its own, so that all methods can be compared.
+        """
+        labels, per_map = self.labels[:, None], {}
+        for method in self.methods:
+            held = self.results.held_out[method]
+            decisions = held.single if single else held.decisions
+            predicted = decide(decisions.transpose(1, 2, 0), self.n_classes)
+            errors = predicted == labels if self.n_classes else abs(predicted - labels)
+            per_map[method] = errors.mean(axis=1)
+        table = pd.DataFrame(per_map).groupby(self.people).mean()
+        return table.set_axis(self.names.rename("subject"))
 
     def confusion(self, method: str) -> pd.DataFrame:
         """For each true condition, the share of predictions of each."""
-        names, order = np.array(self.analysis.classes), self.analysis.selection.conditions
-        predicted = self.predicted(method)
-        true = names[self.labels].repeat(predicted.shape[1])
-        table = pd.crosstab(true, names[predicted].ravel(), normalize="index")
-        return table.reindex(index=order, columns=order, fill_value=0.0)
+        names, order = self.analysis.classes, self.analysis.selection.conditions
+        counts = np.zeros((len(names), len(names)))
+        np.add.at(counts, (self.labels[:, None], self.predicted(method)), 1)
+        return pd.DataFrame(counts / counts.sum(axis=1, keepdims=True), names, names).loc[
+            order, order
+        ]
+
+    @property
+    def confusions(self) -> pd.DataFrame:
+        if not self.n_classes:
+            return pd.DataFrame()
+        table = pd.concat(
+            {m: self.confusion(m) for m in self.methods}, names=["method", "condition"]
+        )
+        return table.reset_index(allow_duplicates=True)
 
     @cached_property
     def sources(self) -> pd.DataFrame:
@@ -171,12 +228,17 @@ class Tables:
             .fillna(0)
             .mean()
         )
-        alone = self.estimate("sider-alone").value
-        scores = self.results.single_source.get("sider", {names[0]: self.estimate("sider").value})
-        table = pd.DataFrame(
-            {"source": names, "trust": trust[1:], "score": [scores[n] for n in names]}
-        )
-        return table.assign(gain=table["score"] - alone)
+        alone, rows = self.estimate("sider-alone"), []
+        for name, own in zip(names, trust[1:]):
+            decisions = self.results.single_source.get(name, held.decisions)
+            score = statistics.estimate(self.analysis.skeleton, decisions)
+            gain = statistics.compare(score, alone)
+            rows.append(
+                {"source": name, "trust": own, "score": score.value, "gain": gain["difference"]}
+                | {end: gain[end] for end in ("ci_low", "ci_high")}
+                | {"p_fwe": min(gain["p_value"] * len(names), 1)}
+            )
+        return pd.DataFrame(rows)
 
     def subject_weights(self, method: str) -> tuple[pd.DataFrame, dict[str, float]] | None:
         """MSL's β over folds, and how well it agrees across folds and across members."""
@@ -250,29 +312,51 @@ class Tables:
         table = pd.concat(self._prediction_parts(), ignore_index=True)
         table = table.assign(analysis=self.analysis.selection.name, condition=table["_label"])
         columns = ["analysis", "method", "repeat", "fold", "path", "subject", "condition"]
-        return table[[*columns, "predicted", "decision", "dataset", "session", "run", "trial"]]
+        columns += ["predicted", "decision", "dataset", "session", "run", "trial", "probability"]
+        conditions = self.analysis.selection.conditions
+        return table[columns + [f"decision_{name}" for name in conditions if len(conditions) > 2]]
 
     def _prediction_parts(self) -> Iterator[pd.DataFrame]:
-        maps = self.analysis.maps[[*COLUMNS, "_label"]]
+        maps, classes = self.analysis.maps[[*COLUMNS, "_label"]], self.analysis.classes
 
-        def rows(which: pd.DataFrame, decisions: Array, **columns: Any) -> pd.DataFrame:
-            names = self.analysis.predictions(decisions)
-            return which.assign(**columns, predicted=names, decision=decisions.max(axis=1))
+        def rows(
+            which: pd.DataFrame, decisions: Array, factor: Any, **columns: Any
+        ) -> pd.DataFrame:
+            return which.assign(
+                **columns,
+                predicted=self.analysis.predictions(decisions),
+                decision=decisions.max(axis=1),
+                probability=probabilities(factor * decisions).max(axis=1) if classes else np.nan,
+                **{f"decision_{name}": own for name, own in zip(classes, decisions.T)},
+            )
 
         for method in self.methods:
             held = self.results.held_out[method]
             repeats, n, c = held.decisions.shape
+            factors = np.ones((repeats, n, 1))
+            for repeat, folds in enumerate(held.folds):
+                for own in one_hot(folds).T > 0:  # a fold's own labels never set its probabilities
+                    factors[repeat, own] = self._factor(method, held.decisions[repeat], ~own)
             yield rows(
                 maps.iloc[np.tile(np.arange(n), repeats)],
                 held.decisions.reshape(-1, c),
+                factors.reshape(-1, 1),
                 method=method,
                 repeat=np.arange(1, repeats + 1).repeat(n).astype(str),
                 fold=(held.folds.ravel() + 1).astype(str),
             )
             if (final := self.results.finals.get(method)) and len(final.unlabelled):
-                yield rows(
-                    maps[maps["_label"] == ""], final.unlabelled, method=method, repeat="", fold=""
-                )
+                known = held.decisions if self.analysis.options.adapt else held.single
+                factor = self._factor(method, known[0], np.ones(n, bool))
+                unlabelled = maps[maps["_label"] == ""]
+                yield rows(unlabelled, final.unlabelled, factor, method=method, repeat="", fold="")
+
+    def _factor(self, method: str, decisions: Array, which: Array) -> float:
+        """What turns a method's decisions into log-likelihoods, judged on these held-out maps."""
+        calibrated = METHODS[method].has("calibrated") and not self.analysis.follows_paper(method)
+        if calibrated or not self.n_classes:
+            return 1.0
+        return likelihood_factor(decisions[which], self.labels[which])
 
 
 def maps_table(found: pd.DataFrame | None, selections: list[Selection]) -> pd.DataFrame:

@@ -6,10 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from sidernipype._version import __version__
+from sidernipype.analysis import Analysis
+from sidernipype.datasets.covariates import site_table
+from sidernipype.datasets.families import family_column, family_names
+from sidernipype.evaluation.statistics import compare
+from sidernipype.learning.splits import is_stratified
 from sidernipype.methods import METHODS
-from sidernipype.reports.tables import Tables
+from sidernipype.reports.tables import FORCED_CHOICE, Tables
 
 _REFERENCES = tomllib.loads(Path(__file__).with_name("references.toml").read_text("utf-8"))
+#: Each kind of score in words, by the name of its column.
+KINDS = {
+    **dict.fromkeys(("balanced_accuracy", "correlation"), "With the person’s other maps"),
+    **dict.fromkeys(("single_map_accuracy", "single_map_correlation"), "On one map alone"),
+    FORCED_CHOICE: "As a forced choice between two maps of a run",
+}
 
 
 def joined(names: Any) -> str:
@@ -26,6 +37,9 @@ class Wording:
 
     def show(self, value: float) -> str:
         return f"{100 * value:.1f}%" if self.tables.n_classes else f"{value:.2f}"
+
+    def change(self, value: float) -> str:
+        return f"{100 * value:+.1f} points" if self.tables.n_classes else f"{value:+.2f}"
 
     def score(self, method: str) -> float:
         return self.rows[method][self.measure.replace(" ", "_")]
@@ -59,19 +73,13 @@ class Wording:
     def notes(self) -> Iterator[str]:
         analysis, row = self.analysis, self.rows[self.lead]
         if row["uses_held_out_maps"]:
-            maps = analysis.target_maps
-            repeated = maps.duplicated(["dataset", "subject", "session", "run", "_label"]).any()
-            forced = (
-                ""
-                if repeated or not analysis.classes
-                else (" With one map per condition in each run, this is a forced-choice accuracy.")
-            )
-            single = row["single_map_accuracy" if analysis.classes else "single_map_correlation"]
             yield (
-                "This score applies to a new person who brings the usual mix of conditions, because "
-                f"{self.lead} adapts to their unlabelled maps.{forced} For one map on its own, or an "
-                f"unknown mix, expect the single-map score: {self.show(single)}."
+                f"{self.lead} judged each map beside that person’s other maps, without their labels. So "
+                "this score applies to a new person who brings maps like the training people’s. For "
+                f"one map on its own, expect the single-map score: {self.show(row[self.tables.single_kind])}."
             )
+        if lead := self.lead_over("svm"):
+            yield lead
         if row["p_value"] <= 0.05 and row["ci_low"] < row["chance"]:
             yield (
                 "The interval reaches below chance because it is cautious, most of all with few "
@@ -79,15 +87,29 @@ class Wording:
             )
         if analysis.between:
             yield (
-                "Each person has one label, so the subject covariate, which would erase the signal, is "
-                "left out, and svm-centered does not apply."
-                + " Folds are stratified." * bool(analysis.classes)
+                "The label differs mainly between people, so a person’s offset counts as evidence."
+                + " Folds are stratified." * is_stratified(analysis.fold_on(self.lead))
                 + " Leaving one subject out is biased low here; prefer 5 folds."
-                * (analysis.scheme.n_folds == analysis.n_people)
+                * (analysis.scheme.n_folds == analysis.n_families)
             )
         elif not analysis.classes:
             yield "The label varies within people, so the correlation is of deviations from each person’s mean."
+        if "correlation_within_people" in row:
+            yield (
+                f"Within people the correlation is {row['correlation_within_people']:.2f}, and between "
+                f"their means {row['correlation_between_people']:.2f}."
+            )
         yield from cautions(self.tables)
+
+    def lead_over(self, rival: str) -> str:
+        """The first method against another, on each kind of score that both have."""
+        leads = [
+            f"{KINDS[row['score']].lower()}, {self.change(row['difference'])} "
+            f"(95% interval {self.change(row['ci_low']).split()[0]} to {self.change(row['ci_high']).split()[0]})"
+            for row in self.tables.comparisons.to_dict("records")
+            if (row["method"], row["against"]) == (self.lead, rival)
+        ]
+        return f"{self.lead} against {rival}, scored alike: {'; '.join(leads)}." if leads else ""
 
     def dependence(self) -> str:
         if self.analysis.between or "svm" not in self.rows or self.lead == "svm":
@@ -99,19 +121,25 @@ class Wording:
         )
 
     def sources(self) -> str:
-        verdicts = []
-        for row in self.tables.sources.to_dict("records"):
-            effect = (
-                "helped"
-                if row["gain"] > 0.01
-                else "cost a little"
-                if row["gain"] < -0.01
-                else "made no difference"
+        def verdict(gain: float, p: float) -> str:
+            if p > 0.05:
+                return f"changed the score by {self.change(gain)}, which could be chance"
+            return "helped" if gain > 0 else "lowered the score"
+
+        sentences, tables = [], self.tables
+        if len(tables.sources) > 1:
+            together = compare(tables.estimate("sider"), tables.estimate("sider-alone"))
+            said = verdict(together["difference"], together["p_value"])
+            sentences.append(f"Together, the sources {said}.")
+        for row in tables.sources.to_dict("records"):
+            distrust = (
+                ", and its labels got next to no trust: they do not carry over, or are reversed"
             )
-            if row["trust"] < 0.1:
-                effect = "got next to no trust: its labels do not carry over, or are reversed"
-            verdicts.append(f"{row['source']} {effect}.")
-        return " ".join(verdicts)
+            alone = "On its own, " * (len(tables.sources) > 1)
+            sentences.append(
+                f"{alone}{row['source']} {verdict(row['gain'], row['p_fwe'])}{distrust * (row['trust'] < 0.1)}."
+            )
+        return " ".join(sentences)
 
     def methods(self, n_voxels: int) -> tuple[str, list[str]]:
         """A paragraph to paste into a paper, and its references."""
@@ -146,15 +174,20 @@ class Wording:
         if "sider" in self.rows and not analysis.published:
             loss = analysis.recipe("sider").params.get("loss", "auto").replace("auto", "square")
             yield (
-                f"Beyond the published algorithm, SIDeR used the {loss} loss on a scaled kernel"
-                + (
-                    ", and weighted each source by how well it predicted training subjects left out in turn."
-                    if sources
-                    else "."
-                )
+                f"Beyond the published algorithm, SIDeR used the {loss} loss on a scaled kernel, and "
+                "weighted the parts of its output within runs, between runs and between subjects by "
+                "how well they predicted training subjects left out in turn"
+                + (". Each source was weighted in the same way." if sources else ".")
             )
-        if options.covariates:
-            yield f"Penalties on domain dependence also covered {joined(options.covariates)}, in training maps only."
+        if (covariates := list(analysis.covariates)) and analysis.published:
+            yield f"Penalties on domain dependence also covered {joined(covariates)}, in training maps only."
+        elif covariates:
+            yield (
+                f"We regressed {joined(covariates)} out of the maps, within and between subjects "
+                "apart, with slopes from each fold’s training maps."
+            )
+        if analysis.n_families < analysis.n_people:
+            yield f"Related subjects stayed together throughout, as {analysis.n_families} independent groups."
         yield (
             f"We held out whole subjects in {scheme.n_folds} folds, drawn "
             f"{f'{scheme.repeats} times' if scheme.repeats > 1 else 'once'} "
@@ -164,24 +197,29 @@ class Wording:
         )
         if adapted := [name for name, own in self.rows.items() if own["uses_held_out_maps"]]:
             yield f"{joined(adapted)} used held-out subjects’ maps without their labels."
-        yield "Intervals rest on the variation between subjects, widened 1.7 times for shared training sets."
-        if row["permutations"]:
-            null = (
-                "exchanged labels between subjects within sites"
-                if analysis.between
-                else "relabelled each subject’s maps at random"
-            )
+        if FORCED_CHOICE in self.tables.kinds:
             yield (
-                f"For p-values we {null} {row['permutations']:,} times and repeated every step that saw "
-                f"a label; the smallest reachable p was {row['smallest_p']:.2g}. Forward patterns "
-                f"({cite('haufe2014')}) were corrected over locations with the maximum statistic."
+                "Methods were compared on single maps, and on the forced choice between two maps of "
+                "one subject and run."
+            )
+        yield "Intervals allow for the variation between subjects, and for shared training sets."
+        if row["permutations"]:
+            steps = ["exchanged labels between subjects within sites"] * analysis.between
+            if analysis.between_shares.min() < 1 - 1e-9:
+                steps.append("relabelled each subject’s maps at random")
+            yield (
+                f"For p-values we {joined(steps)}, {row['permutations']:,} times, and refitted the "
+                f"model; the smallest reachable p was {row['smallest_p']:.2g}. Forward patterns follow "
+                f"{cite('haufe2014')}. Each location was tested against the label with a wild "
+                "bootstrap over subjects, and corrected with the maximum statistic."
             )
         if options.atlas:
             yield "The analysis was repeated in each region, and corrected over regions with the maximum statistic."
         if options.searchlight:
             yield (
                 f"A searchlight of radius {options.searchlight:g} mm fitted a least-squares SVM to the "
-                "target’s maps" + ", centred within subject and run" * (not analysis.between) + "."
+                "target’s maps, with their parts within runs, between runs and between subjects "
+                "weighted by how much the label varies there."
             )
 
 
@@ -191,6 +229,7 @@ def cautions(tables: Tables) -> Iterator[str]:
     for row in tables.scores[tables.scores["smallest_p"] > 0.05].head(1).to_dict("records"):
         cause = "permutations" if row["permutations"] < 19 else "subjects"
         yield f"Too few {cause} for p < 0.05: the smallest reachable p is {row['smallest_p']:.2g}."
+    yield from _about_subjects(analysis)
     ignoring = [
         m for m in analysis.requested if METHODS[m].sources == "ignored" and m.startswith("msl")
     ]
@@ -209,3 +248,46 @@ def cautions(tables: Tables) -> Iterator[str]:
         yield f"{n} unlabelled maps were predicted, {how}. They are in predictions.tsv."
     if n := int(analysis.selection.maps["_reason"].str.startswith("the map is empty").sum()):
         yield f"{n} empty maps were left out. They are named in maps.tsv."
+
+
+def _about_subjects(analysis: Analysis) -> Iterator[str]:
+    """Subjects who are alike, far from the rest or related, and a site that was taken out."""
+    maps, options = (
+        analysis.maps.reindex(columns=["subject", "dataset", "_alike", "_far"]).fillna(""),
+        analysis.options,
+    )
+    names = (
+        maps["dataset"] + "/" + maps["subject"]
+        if maps["dataset"].nunique() > 1
+        else maps["subject"]
+    )
+    stated = family_names(analysis.maps, options)
+    groups = [
+        joined(sorted(set(names[rows])))
+        for key, rows in maps.groupby("_alike").indices.items()
+        if key and (stated[rows].nunique() > 1 or not stated[rows].all())
+    ]
+    if groups:
+        action = "Each group was kept in one fold, and permuted as one."
+        yield (
+            "These subjects’ maps are far more alike than any others’, as if of twins or of one person "
+            f"under two labels: {'; '.join(groups)}. "
+            + (
+                action
+                if options.groups_relatives
+                else "--family none parts them, which may inflate the scores."
+            )
+        )
+    if len(far := (names + " (" + maps["_far"] + " times)")[maps["_far"] != ""].unique()):
+        yield (
+            f"These subjects lie much further from the median map than the others: {joined(far)}. "
+            "Check their maps." + " sider gave them less weight." * (not analysis.published)
+        )
+    if (
+        column := family_column(analysis.maps, options)
+    ) and analysis.n_families < analysis.n_people:
+        yield f"Subjects with the same {column} were kept in one fold, and permuted together."
+    if sites := [
+        c for c in site_table(analysis.maps) if c in analysis.covariates and not analysis.published
+    ]:
+        yield f"{joined(sites)} was regressed out of the maps; --covariates none would keep it."

@@ -1,6 +1,6 @@
 """Back to voxels: the images of an analysis, and their sidecars."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from sidernipype._version import __version__
 from sidernipype.evaluation.crossval import mean_score
-from sidernipype.evaluation.patterns import forward_pattern
+from sidernipype.evaluation.patterns import forward_pattern, voxel_p_values
 from sidernipype.evaluation.permutations import p_values
 from sidernipype.files import write_json
 from sidernipype.images.grids import Grid
@@ -23,10 +23,11 @@ from sidernipype.reports.tables import Tables
 
 _MEANINGS = {
     "weight": "Weights on standardised voxels. They are not activations, and have no p-values.",
-    "model": "decision = Intercept + the sum over voxels of this image times a map, with NaN as 0.",
+    "model": "decision = Intercept + the sum over voxels of this image times a map.",
+    "mean": "The target's mean map. It stands in where a new map has no data.",
     "stability": "The share of folds whose weight has the sign of the final one.",
     "pattern": "The forward pattern: each voxel's correlation with the decision, in the target.",
-    "patternp": "Family-wise corrected p-values of the forward pattern.",
+    "patternp": "Family-wise corrected p-values for each voxel's association with the label.",
     "accuracy": "The cross-validated score of the region or sphere.",
     "accuracyp": "Family-wise corrected p-values of the score, over regions or spheres.",
 }
@@ -75,6 +76,7 @@ class ImageWriter:
         self.tables, self.matrix, self.folder = tables, matrix, folder
         self.analysis, self.results = tables.analysis, tables.results
         self.images = Images(matrix.grid, matrix.index, matrix.coverage)
+        self._p_values: dict[int, Array] = {}  # by the number of draws; no method changes them
         conditions = self.analysis.selection.conditions
         labels = file_labels(conditions)
         if len(conditions) == 2:
@@ -107,8 +109,13 @@ class ImageWriter:
         name = f"task-{file_labels([target])[target]}{where}_contrast-{contrast}_desc-{desc.replace('-', '')}"
         return self.folder / f"{name}_stat-{stat}_statmap"
 
-    def _save(self, desc: str, stat: str, values: Array, extra: list[dict] | None = None) -> None:
-        """Values (V, c) as an image for each contrast; (V,) as one for all conditions together."""
+    def _save(
+        self, desc: str, stat: str, values: Array, extra: list[dict] | None = None
+    ) -> list[str]:
+        """Values (V, c) as an image for each contrast; (V,) as one for all conditions together.
+
+        Returns the names of the last image's files.
+        """
         contrasts = self.contrasts if values.ndim == 2 or len(self.contrasts) == 1 else {"all": []}
         values = values.reshape(len(values), -1)
         self.images.values[desc, stat] = values.astype(np.float32)
@@ -124,6 +131,7 @@ class ImageWriter:
             }
             write_json(Path(f"{stem}.json"), sidecar | (extra[number] if extra else {}))
             self.images.weight_maps += paths * (stat == "weight")
+        return [path.name for path in paths]
 
     def _weights(self, methods: list[str], pooled: bool) -> None:
         """One pass over the voxels for all these methods."""
@@ -136,6 +144,8 @@ class ImageWriter:
             for summary in duals:
                 summary.add(np.tensordot(block.T, summary.stack, 1))
         mean, factor = (np.concatenate(part)[:, None].astype(float) for part in zip(*moments))
+        fills = self.matrix.weights is not None and set(methods) & set(self.analysis.requested)
+        mean_files = self._save("target", "mean", mean[:, 0]) if fills else None
         for method, summary in summaries.items():
             if not summary.parts:
                 summary.add(summary.stack)
@@ -144,9 +154,8 @@ class ImageWriter:
             self._save(method, "weight", over_folds if self.analysis.published else final, params)
             if method in self.analysis.requested:
                 model = (final * factor).astype(np.float32)
-                self._save(
-                    method, "model", model, self._model_sidecars(method, (model * mean).sum(axis=0))
-                )
+                sidecars = self._model_sidecars(method, (model * mean).sum(axis=0), mean_files)
+                self._save(method, "model", model, sidecars)
                 if summary.stack.shape[2] > 2:
                     self._save(method, "stability", agreement)
                     self.images.stability[method] = summary.mean_cosine
@@ -160,21 +169,25 @@ class ImageWriter:
         ]
         return np.dstack(models).astype(np.float32)
 
-    def _model_sidecars(self, method: str, shift: Array) -> list[dict[str, Any]]:
+    def _model_sidecars(
+        self, method: str, shift: Array, mean_files: list[str] | None
+    ) -> list[dict[str, Any]]:
         final, between, scores = self.results.finals[method], self.analysis.between, None
         if held := self.results.held_out.get(method):
             scores = {
                 "Measure": "balanced accuracy" if self.analysis.classes else "correlation",
-                "SingleMap": mean_score(self.analysis.skeleton, held.single),
+                "SingleMap": mean_score(self.analysis.skeleton, held.shared),
                 "Centered": None if between else self.tables.centered_score(method),
             }
         assert final.intercept is not None
-        means = final.decisions[:, :, 0].mean(axis=0, dtype=float)
+        means = final.decisions.mean(axis=0, dtype=float)
         return [
             {
                 "FormatVersion": FORMAT_VERSION,
                 "Intercept": float(intercept),
                 "MeanDecision": None if between else mean,
+                "MeanImages": mean_files,
+                "Covariates": list(self.analysis.covariates),
                 "Set": [f"{self._stem(c, method, 'model').name}.json" for c in self.contrasts],
                 "Space": sorted(set(self.analysis.target_maps["space"]) - {""}),
                 "Statistic": next(filter(None, self.analysis.target_maps["_stat"]), None),
@@ -185,13 +198,21 @@ class ImageWriter:
         ]
 
     def _pattern(self, method: str) -> None:
-        blocks, decisions = (
-            self.matrix.blocks(target_only=True),
-            self.results.finals[method].decisions,
-        )
-        pattern, p = forward_pattern(blocks, decisions, self.tables.labels, self.tables.people)
+        fold, decisions = self.analysis.target_fold(), self.results.finals[method].decisions
+        if self.analysis.published:  # whose decisions come from maps with the covariates left in
+            fold = replace(
+                fold, design=replace(fold.design, covariates=np.empty((fold.n_train, 0)))
+            )
+        pattern = forward_pattern(self.matrix.blocks(target_only=True), decisions, fold)
         self._save(method, "pattern", pattern)
-        if p is not None:
+        if n := self.analysis.n_permutations(method):
+            if n not in self._p_values:
+                blocks, fold = (
+                    self.matrix.blocks(target_only=True),
+                    self.analysis.target_fold(self.matrix),
+                )
+                self._p_values[n] = voxel_p_values(blocks, fold, n, self.analysis.scheme.seed)
+            p = self._p_values[n]
             self._save(method, "patternp", p)
             for column, sides in enumerate(self.contrasts.values()):
                 self._add_peaks(

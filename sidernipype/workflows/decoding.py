@@ -6,6 +6,7 @@ from typing import Any
 from sidernipype import interfaces
 from sidernipype.analysis import Analysis, method_params, requested_methods
 from sidernipype.datasets.listed import LISTS
+from sidernipype.evaluation.permutations import redraws_folds
 from sidernipype.methods import METHODS
 from sidernipype.options import Options, Resources, checked
 from sidernipype.plan import memory_of
@@ -136,7 +137,8 @@ def _steps(
 def _permutation_jobs(analysis: Analysis, method: str) -> int:
     n, searched = analysis.n_permutations(method), analysis.recipes[method].search != "none"
     size = _COLUMNS_PER_JOB
-    if searched or not METHODS[method].has("batched") or (analysis.between and analysis.classes):
+    redraws = redraws_folds(analysis.fold_on(method), analysis.recipes[method])
+    if searched or not METHODS[method].has("batched") or redraws:
         fits = analysis.scheme.n_folds * analysis.scheme.repeats
         size = max(
             1,
