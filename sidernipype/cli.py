@@ -8,17 +8,6 @@ from typing import Any
 from sidernipype.errors import UserError
 from sidernipype.parser import apply_parser, main_parser
 
-_SHOWN = [
-    "analysis",
-    "method",
-    "balanced_accuracy",
-    "correlation",
-    "ci_low",
-    "ci_high",
-    "p_value",
-    "single_map_accuracy",
-]
-
 
 def main(argv: Sequence[str] | None = None) -> int:
     return _guarded(lambda: _decode(vars(main_parser().parse_args(argv))))
@@ -53,8 +42,9 @@ def _decode(options: dict[str, Any]) -> None:
     if isinstance(results, str):
         print(results)
         return
-    table = results.scores.reindex(columns=_SHOWN).dropna(axis=1, how="all")
-    print(table.to_string(index=False, float_format="{:.3f}".format, na_rep=""))
+    from sidernipype.reports.terminal import summary
+
+    print(summary(results.scores))
     print(f"\nReport: {results.report}")
 
 
