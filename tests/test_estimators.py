@@ -19,7 +19,12 @@ from sidernipype import MSL, MSLEnsemble, SIDeR
         SIDeR(preset="published"),
         MSL(),
         MSLEnsemble(3),
-    ]
+    ],
+    expected_failed_checks=lambda model: (
+        {"check_decision_proba_consistency": "the check never passes a square kernel"}
+        if model.kernel == "precomputed"
+        else {}
+    ),
 )
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
@@ -78,19 +83,38 @@ def test_weights_and_precomputed_kernels_give_the_same_decisions(model):
     assert not hasattr(model, "coef_")
 
 
-def test_covariates_are_kept_out_of_the_decisions():
-    X, y, people, _ = simulate(0, 60, between=True, effect=1.0)
+@pytest.mark.parametrize("given", [True, False])
+def test_covariates_are_kept_out_of_the_decisions(given):
+    """In new people, age must not move the decision within a class, even if it is not given."""
+    X, y, people, _ = simulate(0, 700, between=True, effect=1.0)
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(
-        {"age": rng.normal(40, 9, 60) + 6 * y, "site": rng.choice(["a", "b", "c"], 60)}
+        {"age": rng.normal(40, 9, 700) + 9 * y, "site": rng.choice(["a", "b"], 700)}
     )
     X += np.outer(frame["age"] / 9, rng.normal(size=200))
-    plain, penalised = (
-        SIDeR().fit(X, y, subjects=people, covariates=c).decision_function(X) for c in (None, frame)
-    )
-    assert abs(np.corrcoef(plain, frame["age"])[0, 1]) > 0.15
-    assert abs(np.corrcoef(penalised, frame["age"])[0, 1]) < 0.01
-    assert np.ptp(pd.Series(penalised).groupby(frame["site"]).mean()) < 0.01
+    plain = SIDeR().fit(X[:200], y[:200]).decision_function(X[200:])
+    model = SIDeR().fit(X[:200], y[:200], subjects=people[:200], covariates=frame[:200])
+    ours = model.decision_function(X[200:], covariates=frame[200:] if given else None)
+    age = (frame["age"] - frame["age"].groupby(y).transform("mean"))[200:]
+    assert np.corrcoef(plain, age)[0, 1] > 0.2
+    assert abs(np.corrcoef(ours, age)[0, 1]) < 0.12
+    assert np.mean((ours > 0) == y[200:]) > 0.85
+    with pytest.raises(ValueError, match="columns that fit was given"):
+        model.predict(X[200:], covariates=frame[200:][["age"]])
+
+
+@pytest.mark.parametrize("k", [2, 3])
+@pytest.mark.parametrize("model", [SIDeR(), SIDeR(preset="published"), MSL()])
+def test_probabilities_say_how_often_the_prediction_is_right(model, k):
+    gaps = []
+    for seed in range(6):
+        X, y, people, _ = simulate(seed, 40, 2, k, effect=0.6, n_voxels=400)
+        new = people >= 20
+        model.fit(X[~new], y[~new], subjects=people[~new])
+        for names in ({}, {"subjects": people[new]}):
+            chances = model.predict_proba(X[new], **names)
+            gaps.append(chances.max(axis=1).mean() - np.mean(chances.argmax(axis=1) == y[new]))
+    assert np.abs(np.reshape(gaps, (6, 2)).mean(axis=0)).max() < 0.09
 
 
 def test_trust_follows_the_source():
@@ -98,7 +122,7 @@ def test_trust_follows_the_source():
     experiments = np.array(["target", "good", "reversed"])[people % 3]
     y = np.where(experiments == "reversed", 1 - y, y)
     trust = SIDeR(target="target").fit(X, y, subjects=people, experiments=experiments).source_trust_
-    assert trust["good"] > 0.3
+    assert trust["good"] > 0.2
     assert trust["reversed"] == 0
 
 

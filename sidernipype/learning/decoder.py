@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -16,7 +17,10 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 from sidernipype.learning.encoding import codes_of, encode
 from sidernipype.learning.fold import Array, Design, Fit, Fold, decide
 from sidernipype.learning.kernels import block_product, default_gamma, gram_of, rbf
+from sidernipype.learning.nuisance import fit_without_covariates
+from sidernipype.learning.probabilities import likelihood_factor, probabilities
 from sidernipype.learning.registry import check_params, function_of, parameters_of
+from sidernipype.methods import METHODS
 
 _METADATA = {"subjects": True, "experiments": True, "runs": True, "covariates": True}
 _BLOCK_WIDTH, _SINGLE_FROM = 4096, 20_000
@@ -26,7 +30,8 @@ Names = dict[str, Array | None]
 class Decoder(ClassifierMixin, BaseEstimator):
     """Turns X into a Gram matrix and the metadata into a design, and calls a method."""
 
-    __metadata_request__fit: ClassVar = _METADATA
+    __metadata_request__fit: ClassVar = _METADATA | {"families": True}
+    __metadata_request__predict_proba: ClassVar = _METADATA
     __metadata_request__predict: ClassVar = _METADATA
     __metadata_request__decision_function: ClassVar = _METADATA
     __metadata_request__score: ClassVar = _METADATA
@@ -45,11 +50,13 @@ class Decoder(ClassifierMixin, BaseEstimator):
         experiments: ArrayLike | None = None,
         runs: ArrayLike | None = None,
         covariates: ArrayLike | None = None,
+        families: ArrayLike | None = None,
     ) -> Self:
         """Fit to maps X (n, voxels), or to their kernel (n, n) if it is precomputed.
 
         subjects, experiments, runs: (n,) names. Equal subject names mean the same person.
         covariates: a data frame, which is encoded, or a numeric matrix.
+        families: (n,) names, of subjects who are to be left out together inside the fit.
         """
         self._params = self._checked_params()
         maps, labels = validate_data(
@@ -61,17 +68,15 @@ class Decoder(ClassifierMixin, BaseEstimator):
         self.classes_, self._labels = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y has one class; decoding needs at least two.")
-        self._names = _names(maps, subjects, experiments, runs)
+        self._names = _names(maps, subjects, experiments, runs, families)
         check_consistent_length(maps, covariates)
-        self._covariates = self._verbatim = np.empty((len(maps), 0))
-        if isinstance(covariates, pd.DataFrame | pd.Series):
-            self._covariates = encode(pd.DataFrame(covariates))
-        elif covariates is not None and self.preset == "published":
-            self._verbatim = as_matrix(covariates)
+        self._covariates, self._verbatim = pd.DataFrame(index=range(len(maps))), maps[:, :0] * 1.0
+        if covariates is not None and self.preset == "published" and not _is_frame(covariates):
+            self._verbatim = _as_matrix(covariates)
         elif covariates is not None:
-            self._covariates = encode(pd.DataFrame(as_matrix(covariates)))
+            self._covariates = _as_frame(covariates)
         self._gram = self._training_kernel(maps)
-        fold = self._fold(self._gram, self._design(_names(maps[:0]), 0), self._default_target())
+        fold = self._training_fold()
         fit = self._run(fold)
         self._keep(fit, fold)
         return self
@@ -87,8 +92,9 @@ class Decoder(ClassifierMixin, BaseEstimator):
     ) -> Array:
         """(n,) decisions, positive for `classes_[1]`; (n, classes) for more than two classes.
 
-        With `subjects`, the model adapts to each new person who has the usual mix of conditions.
-        A person who was in the training data, or who has a single map, is never adapted to.
+        With `subjects`, the model adapts to each new person, who is taken to bring a mix of
+        conditions like the training people's. A person who was in the training data, or who has a
+        single map, is never adapted to. Covariates that are not given are estimated from the maps.
         """
         check_is_fitted(self)
         maps = validate_data(self, X, dtype=[np.float64, np.float32], reset=False)
@@ -110,6 +116,22 @@ class Decoder(ClassifierMixin, BaseEstimator):
             X, subjects=subjects, experiments=experiments, runs=runs, covariates=covariates
         )
         return self.classes_[decide(decisions.reshape(len(decisions), -1), len(self.classes_))]
+
+    def predict_proba(
+        self,
+        X: ArrayLike,
+        *,
+        subjects: ArrayLike | None = None,
+        experiments: ArrayLike | None = None,
+        runs: ArrayLike | None = None,
+        covariates: ArrayLike | None = None,
+    ) -> Array:
+        """(n, classes) probabilities, calibrated on training people who were left out in turn."""
+        decisions = self.decision_function(
+            X, subjects=subjects, experiments=experiments, runs=runs, covariates=covariates
+        )
+        factor = self._likelihood_factor(adapt=subjects is not None)
+        return probabilities(factor * decisions.reshape(len(decisions), -1))
 
     def score(
         self,
@@ -190,7 +212,7 @@ class Decoder(ClassifierMixin, BaseEstimator):
         norms = sum(((block**2).sum(axis=1) for block in self._blocks(maps)), np.zeros(1))
         return rbf(cross, norms, self._norms, self._gamma)
 
-    def _design(self, new: Names, n_new: int) -> Design:
+    def _design(self, new: Names, n_new: int, covariates: ArrayLike | None = None) -> Design:
         """The training maps, followed by new ones."""
         n = len(self._labels)
 
@@ -200,13 +222,22 @@ class Decoder(ClassifierMixin, BaseEstimator):
 
         unnamed = np.full(n + n_new, "\1")
         strangers = np.char.add("\1", np.arange(n + n_new).astype(str))
+        people = joined("subjects", strangers[:n], strangers[n:])
+        given = self._names["families"] is not None
+        frame = self._covariates.reindex(range(n + n_new))
+        if covariates is not None and frame.shape[1]:
+            frame = pd.concat([self._covariates, _as_frame(covariates, frame)], ignore_index=True)
+        verbatim = np.pad(self._verbatim, ((0, n_new), (0, 0)))
+        if covariates is not None and verbatim.size:
+            verbatim[n:] = _as_matrix(covariates)
         return Design.of(
             n + n_new,
-            people=joined("subjects", strangers[:n], strangers[n:]),
+            people=people,
+            families=joined("families", strangers[:n], strangers[n:]) if given else people.copy(),
             experiments=joined("experiments", unnamed[:n], unnamed[n:]),
             runs=joined("runs", unnamed[:n], unnamed[n:]),
-            covariates=np.pad(self._covariates, ((0, n_new), (0, 0))),
-            verbatim=np.pad(self._verbatim, ((0, n_new), (0, 0))),
+            covariates=encode(frame, n),
+            verbatim=verbatim,
         )
 
     def _fold(self, gram: Array, design: Design, target: Array) -> Fold:
@@ -224,8 +255,29 @@ class Decoder(ClassifierMixin, BaseEstimator):
             published=self.preset == "published",
         )
 
+    def _training_fold(self) -> Fold:
+        design = self._design(_names(np.empty(0)), 0)
+        return self._fold(self._gram, design, self._default_target())
+
     def _run(self, fold: Fold) -> Fit:
-        return function_of(self._method)(fold, **self._params)
+        return fit_without_covariates(partial(function_of(self._method), **self._params), fold)
+
+    def _likelihood_factor(self, adapt: bool) -> float:
+        """For a method without probabilities of its own, from five folds of the training people."""
+        if METHODS[self._method].has("calibrated") and self.preset != "published":
+            return 1.0
+        everyone = replace(self._training_fold(), adapt=adapt)
+        rows, families = everyone.target_train, everyone.design.families
+        families = families if np.ptp(families[rows]) else np.arange(len(families))
+        order = pd.unique(families[rows][np.argsort(self._labels[rows], kind="stable")])
+        decisions = np.zeros(everyone.targets.shape[:2])
+        for start in range(min(5, len(order))):
+            held = np.isin(families, order[start::5])
+            test = np.intersect1d(np.flatnonzero(held), rows)
+            fold = everyone.select(np.flatnonzero(~held), test)
+            if len(np.unique(fold.labels)) == len(self.classes_):
+                decisions[test] = self._run(fold).decisions[fold.n_train :, :, 0]
+        return likelihood_factor(decisions[rows], self._labels[rows])
 
     def _default_target(self) -> Array:
         return np.ones(len(self._labels), bool)
@@ -235,11 +287,30 @@ class Decoder(ClassifierMixin, BaseEstimator):
         self.dual_coef_, self._intercept = fit.dual.T, fit.intercept(fold)
 
     def _decide(self, maps: Array, names: Names, covariates: ArrayLike | None) -> Array:
-        raise NotImplementedError
+        """Fit again with the new maps in the fold, as the command does."""
+        cross, n = self._cross_kernel(maps), len(self._labels)
+        gram = np.block([[self._gram, cross.T], [cross, self._own_kernel(maps, cross)]])
+        design = self._design(names, len(maps), covariates)
+        decisions = np.empty((len(maps), len(self.dual_coef_)))
+        for experiment in np.unique(design.experiments[n:]):
+            new = np.flatnonzero(design.experiments[n:] == experiment)
+            target, rows = design.experiments[:n] == experiment, np.r_[:n, n + new]
+            target = target if target.any() else self._default_target()
+            fold = self._fold(gram[np.ix_(rows, rows)], design.take(rows), target)
+            decisions[new] = self._run(fold).decisions[n:, :, 0]
+        return decisions
+
+    def _own_kernel(self, maps: Array, cross: Array) -> Array:
+        """Among the new maps. A precomputed kernel tells only their part in the training span."""
+        if self.kernel == "precomputed":
+            return cross @ np.linalg.pinv(self._gram, rcond=1e-7, hermitian=True) @ cross.T
+        gram = self._linear_kernel(maps)
+        norms = np.diag(gram)
+        return gram if self.kernel == "linear" else rbf(gram, norms, norms, self._gamma)
 
 
 def _names(maps: Array, *given: ArrayLike | None) -> Names:
-    names: Names = dict.fromkeys(("subjects", "experiments", "runs"))
+    names: Names = dict.fromkeys(("subjects", "experiments", "runs", "families"))
     for key, values in zip(list(names), given):
         if values is not None:
             names[key] = column = np.asarray(values).astype(str)
@@ -248,6 +319,23 @@ def _names(maps: Array, *given: ArrayLike | None) -> Names:
     return names
 
 
-def as_matrix(covariates: ArrayLike) -> Array:
+def _is_frame(covariates: ArrayLike) -> bool:
+    return isinstance(covariates, pd.DataFrame | pd.Series)
+
+
+def _as_frame(covariates: ArrayLike, like: pd.DataFrame | None = None) -> pd.DataFrame:
+    """Covariates as a frame; with `like`, in that frame's columns."""
+    frame = pd.DataFrame(covariates if _is_frame(covariates) else _as_matrix(covariates))
+    frame = frame.reset_index(drop=True)
+    if like is None:
+        return frame
+    if set(like) <= set(frame):
+        return frame[list(like)]
+    if _is_frame(covariates) or frame.shape[1] != like.shape[1]:
+        raise ValueError(f"covariates must have the columns that fit was given: {list(like)}.")
+    return frame.set_axis(like.columns, axis=1)
+
+
+def _as_matrix(covariates: ArrayLike) -> Array:
     values = check_array(covariates, ensure_2d=False, dtype=float, input_name="covariates")
     return values.reshape(len(values), -1)

@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sidernipype.learning.decoder import Decoder, Names, as_matrix
+from sidernipype.learning.decoder import Decoder, Names
 from sidernipype.learning.fold import Array, Design, Fit, Fold
-from sidernipype.learning.kernels import rbf
 from sidernipype.learning.msl import member_decisions
 from sidernipype.learning.voting import vote
 
@@ -75,40 +74,17 @@ class SIDeR(Decoder):
         }
 
     def _decide(self, maps: Array, names: Names, covariates: ArrayLike | None) -> Array:
-        cross, n = self._cross_kernel(maps), len(self._labels)
-        verbatim = self._verbatim.shape[1] > 0
-        if covariates is None and (verbatim or names["subjects"] is names["experiments"] is None):
-            return cross @ self.dual_coef_.T + self._intercept
-        gram = np.block([[self._gram, cross.T], [cross, self._own_kernel(maps, cross)]])
-        design = self._design(names, len(maps))
-        if verbatim:
-            design.verbatim[n:] = as_matrix(np.asarray(covariates))
-        decisions = np.empty((len(maps), len(self.dual_coef_)))
-        for experiment in np.unique(design.experiments[n:]):
-            new = np.flatnonzero(design.experiments[n:] == experiment)
-            target, rows = design.experiments[:n] == experiment, np.r_[:n, n + new]
-            target = target if target.any() else self._default_target()
-            fold = self._fold(gram[np.ix_(rows, rows)], design.take(rows), target)
-            decisions[new] = self._run(fold).decisions[n:, :, 0]
-        return decisions
-
-    def _own_kernel(self, maps: Array, cross: Array) -> Array:
-        """Among the new maps. A precomputed kernel tells only their part in the training span."""
-        if self.kernel == "precomputed":
-            return cross @ np.linalg.pinv(self._gram, rcond=1e-7, hermitian=True) @ cross.T
-        gram = self._linear_kernel(maps)
-        return (
-            gram
-            if self.kernel == "linear"
-            else rbf(gram, np.diag(gram), np.diag(gram), self._gamma)
-        )
+        unnamed = names["subjects"] is names["experiments"] is None
+        if covariates is None and (self._verbatim.size or unnamed):
+            return self._cross_kernel(maps) @ self.dual_coef_.T + self._intercept
+        return super()._decide(maps, names, covariates)
 
 
 class _MultipleSubjects(Decoder):
     voting: Any = "soft"
 
-    def _design(self, new: Names, n_new: int) -> Design:
-        design = super()._design(new, n_new)
+    def _design(self, new: Names, n_new: int, covariates: ArrayLike | None = None) -> Design:
+        design = super()._design(new, n_new, covariates)
         if self._names["subjects"] is None:  # the training maps are one subject's
             design.people[: len(self._labels)] = design.people.max() + 1
         return replace(design, experiments=np.zeros_like(design.experiments))
@@ -118,7 +94,7 @@ class _MultipleSubjects(Decoder):
             message = "MSL takes no sources, and pools the experiments. Give it the target's maps."
             warnings.warn(message, stacklevel=3)
         self._members = fit.notes["coef"]
-        self.dual_coef_ = self._members.mean(axis=2).T
+        self.dual_coef_ = (self._members.mean(axis=2) if fit.dual is None else fit.dual).T
         self._intercept = -self.dual_coef_ @ self._gram.mean(axis=0)
         self.member_weights_ = fit.notes["beta"]
         self.subject_weights_ = self.member_weights_.mean(axis=0)
@@ -130,6 +106,8 @@ class _MultipleSubjects(Decoder):
         )
 
     def _decide(self, maps: Array, names: Names, covariates: ArrayLike | None) -> Array:
+        if self._covariates.size:
+            return super()._decide(maps, names, covariates)
         fold = self._fold(self._gram, self._design(names, len(maps)), self._default_target())
         centered = np.r_[self._gram, self._cross_kernel(maps)] - self._gram.mean(axis=0)
         members = member_decisions(centered, fold, self._members)[fold.n_train :]
