@@ -10,11 +10,11 @@ from pathlib import Path
 import nibabel as nib
 import numpy as np
 import pandas as pd
-from sklearn.metrics import balanced_accuracy_score
 from sklearn.model_selection import GroupKFold
 from sklearn.svm import SVC
 
-from benchmarks.common import in_parallel, show
+from benchmarks.common import in_parallel, show, standardized
+from sidernipype.evaluation import statistics
 from sidernipype.evaluation.crossval import Scheme, cross_scores, cross_validate, mean_score
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.images.masking import mask_maps
@@ -63,6 +63,7 @@ SKADA = [
     "OTMapping",
     "EntropicOTMapping",
 ]
+KINDS = ["single map", "forced choice", "adapted"]
 MAIN = ["sider", "sider-alone", "svm-centered", "svm"]
 
 
@@ -82,9 +83,8 @@ class Problem:
         """The kept maps, standardised anew within each experiment."""
         fold = replace(self.skeleton, design=replace(self.skeleton.design, **design))
         fold, X = fold if keep is None else fold.only(keep), np.zeros_like(self.raw)
-        for experiment in np.unique(fold.design.experiments):
-            own = self.raw[rows := fold.rows[fold.design.experiments == experiment]]
-            X[rows] = (own - own.mean(axis=0)) / np.where(own.std(axis=0) > 0, own.std(axis=0), 1)
+        known = fold.labels[:, 0], fold.design.people, fold.design.experiments
+        X[fold.rows] = standardized(self.raw[fold.rows], *known)
         return replace(fold, all_gram=(X @ X.T).astype(float), all_voxels=X.T)
 
     def image(self, values):
@@ -94,7 +94,7 @@ class Problem:
 
 
 def peers(problem, fold):
-    """Functions from training and test rows of the target to predictions."""
+    """Functions from training and test rows of the target to decisions."""
     import skada
     from nilearn.decoding import Decoder
     from nilearn.image import index_img
@@ -109,7 +109,7 @@ def peers(problem, fold):
         model.fit(
             problem.image(problem.raw[fold.rows[train]]), y[train], groups=design.people[train]
         )
-        return model.predict(problem.image(problem.raw[fold.rows[test]])).astype(int)
+        return model.decision_function(problem.image(problem.raw[fold.rows[test]]))
 
     def svc(groups, train, test):
         X = (
@@ -118,7 +118,7 @@ def peers(problem, fold):
             else Z - group_means(Z, groups) * (np.bincount(groups)[groups] > 1)[:, None]
         )
         X, C = X / np.sqrt(X[train].var(axis=0).sum()), Z.var(axis=0).sum() if groups is None else 1
-        return SVC(kernel="linear", C=C).fit(X[train], y[train]).predict(X[test])
+        return SVC(kernel="linear", C=C).fit(X[train], y[train]).decision_function(X[test])
 
     def adapted(name, train, test):
         settings = {
@@ -130,7 +130,7 @@ def peers(problem, fold):
         )
         X = Z / np.sqrt(Z.var(axis=0).sum())
         model.fit(X, np.where(train, y, -1), sample_domain=np.where(train, 1, -2))
-        return model.predict(X[test], sample_domain=np.full(test.sum(), -2))
+        return model.decision_function(X[test], sample_domain=np.full(test.sum(), -2))
 
     return {
         "nilearn Decoder": decoder,
@@ -141,51 +141,52 @@ def peers(problem, fold):
     }
 
 
-def peer_score(predict, fold, repeats):
-    y, scores = fold.labels[:, 0], []
-    for splits in repeats:
-        predicted = np.zeros_like(y)
+def by_kind(fold, decisions, single=None):
+    """Each kind of score that these held-out decisions give. `single` judges each map alone."""
+    scores = {"forced choice": statistics.forced_choice(fold, decisions).value}
+    if single is not decisions:
+        scores["adapted"] = mean_score(fold, decisions)
+    return scores if single is None else scores | {"single map": mean_score(fold, single)}
+
+
+def own_scores(fold, name, scheme):
+    held = cross_validate(fold, Recipe(name), scheme)
+    return by_kind(fold, held.decisions, held.single if held.adapted else held.decisions)
+
+
+def peer_scores(decide, adapts, fold, scheme):
+    decisions = np.zeros((scheme.repeats, *fold.targets.shape[:2]))
+    for own, splits in zip(decisions, scheme.draw(fold)):
         for test in (np.isin(fold.design.people, people) for people in splits):
-            predicted[test] = predict(~test, test)
-        scores.append(balanced_accuracy_score(y, predicted))
-    return np.mean(scores)
+            own[test] = decide(~test, test).reshape(test.sum(), -1)
+    return by_kind(fold, decisions, None if adapts else decisions)
 
 
-def everything(data, n_repeats, removed, number):
+def flat(scores):
+    return {(kind, name): value for name, own in scores.items() for kind, value in own.items()}
+
+
+def everything(data, n_repeats, number):
     """All methods and peers. Peers use the target alone, so an analysis with a source skips them."""
     warnings.simplefilter("ignore")
+    problem, scheme = Problem(data, *ANALYSES[number]), Scheme(5, n_repeats)
+    fold = problem.fold()
+    has_source = not fold.design.target.all()
+    scores = {
+        name: own_scores(fold, name, scheme)
+        for name, method in METHODS.items()
+        if method.sources == "used" or has_source == (method.sources == "required")
+    }
+    for name, decide in () if has_source else peers(problem, fold).items():
+        scores[name.rstrip(" *")] = peer_scores(decide, name.endswith("*"), fold, scheme)
+    return flat(scores)
+
+
+def defaults(data, removed, number):
+    """The command's own methods and folds, with a share of the maps removed at random."""
     problem = Problem(data, *ANALYSES[number])
-    draws = np.random.default_rng(0).random(len(problem.raw))
-    fold = problem.fold(draws >= removed)
-    repeats, has_source = Scheme(5, n_repeats).draw(fold), not fold.design.target.all()
-    scores = {}
-    for name in MAIN if removed else METHODS:
-        method = METHODS[name]
-        if method.sources == "used" or has_source == (method.sources == "required"):
-            mark = " *" * method.has("adapts")
-            scores[name + mark] = cross_scores(fold, Recipe(name), repeats)[0]
-    if ANALYSES[number][0] == "conflict.tsv" or not has_source:
-        alone = fold.only(fold.design.target)
-        scores |= {
-            name: peer_score(predict, alone, repeats)
-            for name, predict in peers(problem, alone).items()
-        }
-        for name in MAIN[1:]:
-            scores[name + " *" * METHODS[name].has("adapts")] = cross_scores(
-                fold, Recipe(name), repeats
-            )[0]
-    return scores
-
-
-def defaults(data, number):
-    """The command's own folds: 5 × 10, with the single-map score."""
-    fold, scores = Problem(data, *ANALYSES[number]).fold(), {}
-    for name in MAIN:
-        held = cross_validate(fold, Recipe(name), Scheme())
-        scores[name] = mean_score(fold, held.decisions)
-        if name == "sider":
-            scores["sider, single map"] = mean_score(fold, held.single)
-    return scores
+    fold = problem.fold(np.random.default_rng(0).random(len(problem.raw)) >= removed)
+    return flat({name: own_scores(fold, name, Scheme()) for name in MAIN})
 
 
 def small_target(data, number):
@@ -218,38 +219,43 @@ def small_target(data, number):
     return pd.DataFrame(rows)
 
 
-def with_means(rows):
-    table = 100 * pd.DataFrame(rows, pd.Index(NAMES, name="analysis"))
+def by_analysis(rows):
+    """Analyses by kind of score and method, in percent."""
+    table = 100 * pd.DataFrame(rows, pd.Index(NAMES[: len(rows)], name="analysis"))
+    table.columns = pd.MultiIndex.from_tuples(table.columns)
     for name, (_, target, source) in zip(NAMES[:15], ANALYSES):
         if source:  # what uses the target alone scores as it does without the source
             table.loc[name] = table.loc[name].fillna(table.loc[target])
-    means = {
-        "mean, pain (5)": table[:5],
-        "mean, battery (10)": table[5:15],
-        "**mean of the 15**": table[:15],
-    }
-    return pd.concat(
-        [table, pd.DataFrame({name: part.mean(skipna=False) for name, part in means.items()}).T]
-    ).rename_axis("analysis")
+    return table
+
+
+def means(table):
+    """Methods by kind of score, over the analyses that have a figure."""
+    order = list(dict.fromkeys(table.columns.get_level_values(1)))
+    return table.mean().unstack(0).loc[order, KINDS].rename_axis("method")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", metavar="DATA", type=Path)
     parser.add_argument(
-        "--repeats", type=int, default=2, help="of the 5 folds, where slow peers run too"
+        "--repeats", type=int, default=1, help="of the 5 folds, where slow peers run too"
     )
     parser.add_argument("--only", choices=["defaults", "peers", "removed", "small"])
     arguments = parser.parse_args()
     data, numbers = arguments.data.absolute(), range(len(ANALYSES))
     if arguments.only in (None, "defaults"):
-        show("The default folds", with_means(in_parallel(partial(defaults, data), numbers)))
-    for part, removed in (("peers", 0), ("removed", 0.25)):
-        if arguments.only in (None, part):
-            table = with_means(
-                in_parallel(partial(everything, data, arguments.repeats, removed), numbers)
-            )
-            show(f"With {removed:.0%} of the maps removed", table.T.rename_axis("method"))
+        table = by_analysis(in_parallel(partial(defaults, data, 0), numbers))
+        show("The default run, mean of the 15", means(table[:15]))
+        table.columns = [f"{name}, {kind}" for kind, name in table]
+        show("Each analysis", table)
+    if arguments.only in (None, "removed"):
+        table = by_analysis(in_parallel(partial(defaults, data, 0.25), range(15)))
+        show("With a quarter of the maps removed", means(table))
+    if arguments.only in (None, "peers"):
+        table = by_analysis(in_parallel(partial(everything, data, arguments.repeats), range(15)))
+        show("Every method and peer, mean of the 15", means(table.dropna(axis=1)))
+        show("The 4 analyses with a source", means(table[[bool(a[2]) for a in ANALYSES[:15]]]))
     if arguments.only in (None, "small"):
         alone = [number for number in numbers if not ANALYSES[number][2]]
         show(

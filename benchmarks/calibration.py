@@ -1,147 +1,191 @@
-"""Do p-values and intervals keep their promises? All data here is simulated."""
+"""Do p-values, intervals and probabilities keep their promises? All data here is simulated."""
 
 import argparse
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
-from benchmarks.common import fold_of, in_parallel, show
+from benchmarks.common import fold_of, in_parallel, show, standardized
+from benchmarks.designs import DESIGNS, INSIDE, draw
 from sidernipype.evaluation import statistics
-from sidernipype.evaluation.crossval import Scheme, cross_scores, cross_validate
-from sidernipype.evaluation.patterns import forward_pattern
-from sidernipype.evaluation.permutations import null_scores, p_values, relabellings
+from sidernipype.evaluation.crossval import Scheme, cross_scores, cross_validate, mean_score
+from sidernipype.evaluation.patterns import voxel_p_values
+from sidernipype.evaluation.permutations import null_scores, p_values
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.searchlight import searchlight
-from sidernipype.learning.fold import decide, one_hot
+from sidernipype.images import screening
+from sidernipype.learning.fold import Groups, one_hot
+from sidernipype.learning.likeness import alike_groups, joined
+from sidernipype.learning.nuisance import covariate_columns
+from sidernipype.learning.probabilities import probabilities
 
-DESIGNS = (
-    "balanced",
-    "maps missing",
-    "three to one",
-    "individual effects",
-    "one label, with sites",
-    "with a source",
-)
-N_VOXELS = 120
+STRENGTHS = ("none", "weak", "strong")
+PLACES = ("voxel", "region", "sphere")
+SIDER = Recipe("sider")
 
 
-def draw(design, rng, n_people=12, effect=0.0):
-    """Maps, labels and what else is known of them."""
-    people, runs, y = np.indices((n_people, 2, 2)).reshape(3, -1)
-    known = {}
-    if design == "three to one":
-        y, runs = y * runs, 0 * runs
-    if (
-        design == "one label, with sites"
-    ):  # sites differ in their maps and in their share of patients
-        people, runs = np.arange(30), np.zeros(30, int)
-        sites = people // 10
-        y = (people % 10 < 3 + 2 * sites) * 1
-        known = {"sites": sites, "covariates": one_hot(sites)}
-    if design == "with a source":
-        known = {"experiments": runs, "target": runs == 0}
-    X = rng.normal(size=(len(y), N_VOXELS)) + rng.normal(size=(len(y), N_VOXELS))[people]
-    X[:, :10] += effect * y[:, None]
-    if design == "individual effects":
-        X += rng.normal(size=X.shape)[people] * (2 * y[:, None] - 1)
-    if "sites" in known:
-        X += rng.normal(size=X.shape)[known["sites"]]
-    if "target" in known:
-        X[:, :10] += 2 * (y * runs)[:, None]
-    keep = rng.random(len(y)) > 0.25 * (design == "maps missing")
-    return (
-        X[keep],
-        y[keep],
-        {k: v[keep] for k, v in {"people": people, "runs": runs, **known}.items()},
-    )
+def prepared(name, strength, seed):
+    """A study, masked, scaled and searched for duplicates by the command's functions.
+
+    Returns the maps, their labels, what else is known, and which voxels can hold the effect.
+    """
+    X, y, known = draw(name, np.random.default_rng([seed, strength]), strength)
+    people, experiments = known["people"], known.get("experiments", 0 * known["people"])
+    classes = y if y.dtype.kind == "i" else 1 * (y > np.median(y))
+    mask = ~screening.unevenly_covered(Groups(classes).means(1.0 * (X != 0)))
+    X = standardized(X[:, mask], y, people, experiments).astype(float)
+    fixed = np.c_[one_hot(experiments), one_hot(known.get("sites", experiments))]
+    alike = alike_groups(X @ X.T, people, np.unique(y, return_inverse=True)[1], fixed)
+    stated = known.get("families", people) + people.max() + 1
+    families = joined(stated.max() + 1, np.r_[np.c_[people, alike], np.c_[people, stated]])
+    return X, y, known | {"families": families[people]}, INSIDE[mask]
 
 
-def estimate(fold, method, scheme):
-    rows, held = fold.target_train, cross_validate(fold, Recipe(method), scheme)
-    predicted = decide(held.decisions.transpose(1, 2, 0), 2)
-    return statistics.estimate(fold.labels[rows, 0], predicted, fold.design.people[rows], 2)
+def significance(X, y, known, inside, scheme, n, strength):
+    """The smallest p-value in each kind of place, outside the effect and inside it."""
+    fold, found = fold_of(X, y, **known), {}
+    repeats, target = scheme.draw(fold), fold.only(fold.design.target)
+    if not strength:
+        observed = cross_scores(fold, SIDER, repeats)[0]
+        found["score"] = p_values(observed, null_scores(fold, SIDER, scheme, 0, n))
+    regions = [fold_of(part, y, **known) for part in np.array_split(X, 2, axis=1)]
+    null = np.max([null_scores(region, SIDER, scheme, 0, n) for region in regions], axis=0)
+    voxels = X[target.rows].astype(np.float32)
+    spheres = np.arange(len(inside) // 6 * 6).reshape(-1, 6)
+    places = {
+        "voxel": (voxel_p_values([voxels], target, n, scheme.seed).min(axis=1), inside),
+        "region": (
+            p_values([cross_scores(region, SIDER, repeats)[0] for region in regions], null),
+            np.array([True, False]),
+        ),
+        "sphere": (
+            p_values(*searchlight(voxels, [spheres], target, repeats, n, scheme.seed)),
+            inside[spheres].any(axis=1),
+        ),
+    }
+    for place, (p, planted) in places.items():
+        found[place] = p[~planted].min() if strength else p.min()
+        found[f"{place} found"] = p[planted].min() if strength else np.nan
+    return found
 
 
-def null_study(design, seed, n_permutations, repeats):
-    """A study without a shared effect: its p-values, and whether its interval covers chance."""
-    X, y, known = draw(design, np.random.default_rng(seed))
-    fold, recipe, scheme = fold_of(X, y, **known), Recipe("sider"), Scheme(5, repeats, seed)
-    rows, observed = fold.target_train, estimate(fold, "sider", scheme)
-    low, high = statistics.interval(observed, len(rows), 2)
-    regions = [fold_of(part, y, **known) for part in np.split(X, 2, axis=1)]
-    best_region = max(cross_scores(region, recipe, scheme.draw(fold))[0] for region in regions)
-    whole, *local = (null_scores(f, recipe, scheme, 0, n_permutations) for f in (fold, *regions))
-    shuffled = replace(fold, labels=np.c_[y, relabellings(fold, n_permutations, seed)])
-    _, voxels = forward_pattern(
-        [X[rows]], recipe.decisions(shuffled)[rows], y[rows], fold.design.people[rows]
-    )
-    spheres = np.arange(N_VOXELS).reshape(-1, 6)
-    scores, null = searchlight(
-        X[rows], [spheres], shuffled.only(fold.design.target), scheme.draw(fold, stratify=False)
-    )
-    return {
-        "accuracy": p_values(observed.value, whole),
-        "voxel": voxels.min(),
-        "region": p_values(best_region, np.max(local, axis=0)),
-        "sphere": p_values(scores.max(), null),
-        "covered": low <= 0.5 <= high,
+def shrinkage_lda(X, fold, splits):
+    """(1, n, c) held-out decisions, after the same regression on the covariates as ours."""
+    decisions = np.zeros(fold.targets.shape[:2])
+    for people in splits:
+        inner, test = fold.hold_out(people)
+        columns, own = covariate_columns(inner.design, inner.train), X[inner.rows]
+        own = own - columns @ np.linalg.pinv(columns[inner.train]) @ own[inner.train]
+        even = np.full(fold.n_classes, 1 / fold.n_classes)
+        model = LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto", priors=even)
+        model.fit(own[inner.train], inner.labels[:, 0])
+        decisions[test] = model.decision_function(own[~inner.train]).reshape(len(test), -1)
+    return decisions[None]
+
+
+def accuracy(X, y, known, scheme, with_rivals):
+    """The default's score with its interval; and on the first repeat, each kind of score by method."""
+    fold = fold_of(X, y, **known)
+    held = cross_validate(fold, SIDER, scheme)
+    estimate = statistics.estimate(fold, held.decisions)
+    ((low, high),) = statistics.intervals(fold, [estimate])
+    found = {"value": estimate.value, "low": low, "high": high}
+    if fold.n_classes:
+        weights = 1 / np.bincount(labels := y[fold.target_train])[labels] / fold.n_classes
+        found["confidence"] = (probabilities(held.decisions).max(axis=2) @ weights).mean()
+    if not with_rivals:
+        return found
+    once, target = replace(scheme, repeats=1), fold.only(fold.design.target)
+    rivals = {name: cross_validate(fold, Recipe(name), once) for name in ("svm", "svm-centered")}
+    pairs = {name: (h.decisions[:1], h.single[:1]) for name, h in {"sider": held, **rivals}.items()}
+    if fold.n_classes:
+        pairs["lda"] = (shrinkage_lda(X, target, once.draw(fold)[0]),) * 2
+    for name, (decisions, single) in pairs.items():
+        found["single map", name] = mean_score(fold, single)
+        if name == "sider" or (name == "svm-centered" and rivals[name].adapted):
+            found["adapted", name] = mean_score(fold, decisions)
+        if forced := statistics.forced_choice(fold, decisions):
+            found["forced choice", name] = forced.value
+    gain = statistics.compare(*(statistics.estimate(fold, pairs[m][1]) for m in ("sider", "svm")))
+    return found | {
+        "gain": gain["difference"],
+        "gain low": gain["ci_low"],
+        "gain high": gain["ci_high"],
     }
 
 
-def signal_study(n_people, effect, seed):
-    """A study's score and its gain over svm, with their intervals."""
-    X, y, known = draw("balanced", np.random.default_rng(seed), n_people, effect)
-    ours, plain = (
-        estimate(fold_of(X, y, **known), m, Scheme(5, 10, seed)) for m in ("sider", "svm")
+def study(name, strength, seed, n_permutations=99, repeats=3):
+    X, y, known, inside = prepared(name, strength, seed)
+    found = significance(X, y, known, inside, Scheme(5, 1, seed), n_permutations, strength)
+    return found | accuracy(X, y, known, Scheme(5, repeats, seed), strength > 0)
+
+
+def covers(studies, value, low, high):
+    mean = studies[value].mean()
+    return ((studies[low] - 1e-9 <= mean) & (mean <= studies[high] + 1e-9)).mean()
+
+
+def summary(studies):
+    """One design at one strength, as shares."""
+    tests = ["score", *PLACES, *(f"{place} found" for place in PLACES)]
+    row = {name: (studies[name] <= 0.05).mean() for name in tests if name in studies}
+    row |= {
+        "true score": studies["value"].mean(),
+        "covers": covers(studies, "value", "low", "high"),
+        "width": (studies["high"] - studies["low"]).mean(),
+        "confidence": studies["confidence"].mean() if "confidence" in studies else np.nan,
+    }
+    if "gain" in studies:
+        row["paired covers"] = covers(studies, "gain", "gain low", "gain high")
+    means = studies.mean()
+    for kind in ("single map", "forced choice", "adapted"):
+        own = {key[1]: mean for key, mean in means.items() if key[0] == kind}
+        if len(own) > 1:
+            row[kind] = own.pop("sider") - max(own.values())
+    return row
+
+
+def report(table):
+    def side_by_side(columns, strengths):
+        parts = [table.xs(s, level=1)[columns].add_suffix(f", {s}") for s in strengths]
+        return pd.concat(parts, axis=1).rename_axis("design")
+
+    false = table.xs("none", level=1)[["score", *PLACES]]
+    beside = side_by_side(list(PLACES), STRENGTHS[1:])
+    show("False positives, %", pd.concat([false, beside], axis=1).rename_axis("design"))
+    show("Power, %", side_by_side([f"{place} found" for place in PLACES], STRENGTHS[1:]), 0)
+    show(
+        "Intervals and probabilities, %",
+        side_by_side(["true score", "confidence", "covers", "width"], STRENGTHS),
     )
-    gain = statistics.compare(ours, plain)
-    return (
-        ours.value,
-        *statistics.interval(ours, len(y), 2),
-        gain["difference"],
-        gain["ci_low"],
-        gain["ci_high"],
+    show(
+        "Lead over the best rival",
+        side_by_side(["single map", "forced choice", "adapted"], STRENGTHS[1:]),
     )
+    show("Coverage over all rows, %", table[["covers", "paired covers"]].agg(["mean", "min"]))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=200)
-    parser.add_argument("--only", choices=["null", "signal"])
+    parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=list(DESIGNS))
+    parser.add_argument("--save", type=Path, help="a file for every study's results")
     arguments = parser.parse_args()
-    seeds, rows = range(arguments.studies), {}
-    if arguments.only != "signal":
-        for design in DESIGNS:
-            # Redrawn folds are slow, so that design gets fewer permutations; the test stays exact.
-            n, repeats = (39, 1) if "sites" in design else (199, 3)
-            studies = pd.DataFrame(
-                in_parallel(partial(null_study, design, n_permutations=n, repeats=repeats), seeds)
-            )
-            rows[design] = {
-                **(studies.iloc[:, :4] <= 0.05).mean(),
-                "interval covers": studies["covered"].mean(),
-            }
-        show(
-            "No effect: % of studies with p ≤ 0.05",
-            100 * pd.DataFrame(rows).T.rename_axis("design"),
+    studies = {
+        (name, label): pd.DataFrame(
+            in_parallel(partial(study, name, strength), range(arguments.studies))
         )
-    if arguments.only != "null":
-        rows = {}
-        for n_people, effect in ((n, e) for n in (8, 12, 24) for e in (0, 0.5, 1.0, 1.6)):
-            value, low, high, gain, gain_low, gain_high = np.array(
-                in_parallel(partial(signal_study, n_people, effect), seeds)
-            ).T
-            rows[f"{n_people}, {effect}"] = {
-                "true accuracy": value.mean(),
-                "interval covers": np.mean((low <= value.mean()) & (value.mean() <= high + 1e-9)),
-                "its width": np.mean(high - low),
-                "paired interval covers": np.mean(
-                    (gain_low <= gain.mean()) & (gain.mean() <= gain_high)
-                ),
-            }
-        show("With an effect, in %", 100 * pd.DataFrame(rows).T.rename_axis("people, effect"))
+        for name in arguments.designs
+        for strength, label in enumerate(STRENGTHS)
+    }
+    if arguments.save:
+        pd.concat(studies).to_csv(arguments.save, sep="\t")
+    table = pd.DataFrame({key: summary(own) for key, own in studies.items()}).T
+    report(100 * table.reindex(columns=[*dict.fromkeys([*table, "forced choice", "adapted"])]))
 
 
 if __name__ == "__main__":

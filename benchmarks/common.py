@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from sidernipype.learning.fold import Design, Fold
+from sidernipype.images import screening
+from sidernipype.images.matrix import standardize
+from sidernipype.learning.fold import Design, Fold, one_hot
 
 
 def fold_of(X, y, published=False, **design):
-    n_classes = int(y.max()) + 1
+    n_classes = int(y.max()) + 1 if y.dtype.kind in "iu" else None
     return Fold(
         X @ X.T,
         np.arange(len(X)),
@@ -21,6 +23,17 @@ def fold_of(X, y, published=False, **design):
         published=published,
         all_voxels=X.T,
     )
+
+
+def standardized(X, y, people, experiments):
+    """Float32 maps, scaled within each experiment as the command scales them."""
+    X = X.astype(np.float32)
+    for rows in one_hot(experiments).T > 0:
+        own, everyone = X[rows], np.ones(rows.sum(), bool)
+        far = screening.distances(own[:, :: -(-X.shape[1] // 2000)], people[rows], everyone)
+        standardize(own, screening.scaling_weights(far, people[rows], y[rows]))
+        X[rows] = own
+    return X
 
 
 def in_parallel(function, *arguments):

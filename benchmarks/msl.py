@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.common import fold_of, in_parallel, show
-from sidernipype.evaluation.crossval import Scheme, cross_validate, mean_score
+from sidernipype.evaluation.crossval import Scheme, cross_validate
 from sidernipype.evaluation.recipe import Recipe
-from sidernipype.evaluation.statistics import mean_correlation
+from sidernipype.evaluation.statistics import forced_choice, mean_correlation
 
 #: Trials of each condition, and what is wrong with a third of the subjects.
 SCENARIOS = [
@@ -55,9 +55,8 @@ def study(n_trials, fault, seed):
     for name, recipe in RECIPES.items():
         held = cross_validate(fold, recipe, Scheme(9, 1))
         sound = fold.only(~faulty)  # scored on the sound subjects, whose labels are the truth
-        row[name] = 100 * mean_score(sound, held.decisions[:, ~faulty])
+        row[name] = 100 * forced_choice(sound, held.decisions[:, ~faulty]).value
         if name == "msl-ensemble":
-            row["msl-ensemble, single map"] = 100 * mean_score(sound, held.single[:, ~faulty])
             by_fold = pd.DataFrame(
                 [pd.Series(n["beta"].mean(axis=0), n["people"]) for n in held.notes]
             )

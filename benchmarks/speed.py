@@ -28,14 +28,15 @@ from benchmarks.common import fold_of, in_parallel, show
 from sidernipype import SIDeR, apply_model
 from sidernipype.datasets.discovery import find_maps
 from sidernipype.evaluation.crossval import Scheme, cross_scores, cross_validate
-from sidernipype.evaluation.permutations import null_scores, relabellings
+from sidernipype.evaluation.permutations import Relabelling, null_scores
 from sidernipype.evaluation.recipe import Recipe
-from sidernipype.evaluation.searchlight import center_units, searchlight
+from sidernipype.evaluation.searchlight import searchlight
 from sidernipype.examples import PLANTED_MM, write_dataset
 from sidernipype.images.reading import MapFile, read_map
 from sidernipype.images.regions import spheres
 from sidernipype.learning.encoding import codes_of
 from sidernipype.learning.fold import one_hot
+from sidernipype.learning.levels import Levels
 from sidernipype.options import Inputs
 
 COMMAND = [sys.executable, "-m", "sidernipype"]
@@ -210,7 +211,7 @@ def estimators(study):
 
 def permutations(study):
     scheme, (train, test) = Scheme(5, 1 if study.size == "large" else 10), study.split()
-    labels = relabellings(study.fold, 20, 0)
+    labels = Relabelling(study.fold).draw(20, 0)[0]
     K = study.fold.all_gram / np.diag(study.fold.all_gram).mean()
     for method, rows, C in (("sider", train, 1), ("svm", train & study.target, 10)):
         theirs = (
@@ -282,13 +283,12 @@ def searchlights(study):
     centres = np.sort(
         np.argsort(np.hypot(offsets[:, 1], offsets[:, 2]) + 1e-3 * abs(offsets[:, 0]))[:60]
     )
-    shuffled = replace(fold, labels=np.c_[y, relabellings(fold, 1000, 0)])
     near = np.unique(np.concatenate(list(spheres(study.grid, study.index, radius, centres, 60))))[
         1:
     ]
     start = time.perf_counter()
     members = spheres(study.grid, study.index[near], radius, np.searchsorted(near, centres), 30)
-    scores, _ = searchlight(X[:, near], members, shuffled, repeats)
+    scores, _ = searchlight(X[:, near], members, fold, repeats, 1000, 0)
     ours = time.perf_counter() - start
 
     def image(values, where):
@@ -301,7 +301,7 @@ def searchlights(study):
     tests = [np.isin(fold.design.people, people) for splits in repeats for people in splits]
     folds, centered = (
         [(np.flatnonzero(~t), np.flatnonzero(t)) for t in tests],
-        center_units(X[:, near], fold),
+        Levels.of(fold.design).split(X[:, near])[0],
     )
     masks = image(np.ones(len(near)), near), image(np.ones(60), centres)
     alike = RidgeClassifier(alpha=81 * centered.var(axis=0).mean())  # a sphere has 81 voxels

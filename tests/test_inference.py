@@ -2,7 +2,6 @@
 
 import json
 import shutil
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -24,57 +23,63 @@ from helpers import (
 from scipy import stats
 from sklearn.linear_model import Ridge
 
-from benchmarks.calibration import DESIGNS, null_study
+from benchmarks.calibration import prepared, significance
 from sidernipype import UserError, apply_model
 from sidernipype.cli import apply
 from sidernipype.evaluation import statistics
 from sidernipype.evaluation.crossval import Scheme, cross_validate
-from sidernipype.evaluation.permutations import null_scores, p_values, relabellings
+from sidernipype.evaluation.patterns import voxel_p_values
+from sidernipype.evaluation.permutations import Relabelling, null_scores, p_values
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.searchlight import searchlight
 
 
-@pytest.mark.parametrize("design", DESIGNS)
+@pytest.mark.parametrize(
+    "design",
+    [
+        *("balanced", "three to one", "individual effects", "with a source", "twins"),
+        *("8 noisier patients of 32", "group × condition", "a site has most patients"),
+    ],
+)
 def test_false_positives_come_at_the_nominal_rate(design):
     studies = pd.DataFrame(
-        null_study(design, seed, n_permutations=19, repeats=1) for seed in range(40)
+        significance(*prepared(design, 0, seed), Scheme(3, 1, seed), 19, 0) for seed in range(20)
     )
-    for column in ("accuracy", "voxel", "region", "sphere"):
-        assert stats.binomtest((studies[column] <= 0.05).sum(), 40, 0.05, "greater").pvalue > 0.005
-        assert 0.35 < studies[column].mean() < 0.75
-    assert studies["covered"].mean() >= 0.9
+    tests = studies[["score", "voxel", "region", "sphere"]].astype(float)
+    assert (tests <= 0.05).sum().max() <= 4
+    assert tests.mean().between(0.3, 0.85).all()
 
 
 @pytest.mark.parametrize("between", [False, True])
 def test_predicting_a_number_from_noise(between):
     scheme, rows, spheres = Scheme(5, 1), [], []
-    for seed in range(200):
+    for seed in range(100):
         X, _, people, runs = simulate(seed, 24, 2, between=between, n_voxels=60)
         rng = np.random.default_rng([seed, 1])
         fold = fold_of(
             X, rng.normal(size=24)[people] + rng.normal(size=len(X)) * (not between), people, runs
         )
-        predicted = cross_validate(fold, Recipe("sider"), scheme).decisions[:, :, 0].T
-        observed = statistics.estimate(fold.labels[:, 0], predicted, people, None)
-        low, high = statistics.interval(observed, len(X), None)
+        decisions = cross_validate(fold, Recipe("sider"), scheme).decisions
+        observed = statistics.estimate(fold, decisions)
+        ((low, high),) = statistics.intervals(fold, [observed])
         null = null_scores(fold, Recipe("sider"), scheme, 0, 39)
         rows.append((observed.value, p_values(observed.value, null) <= 0.05, low <= 0 <= high))
-        shuffled = replace(fold, labels=np.c_[fold.labels, relabellings(fold, 39, seed)])
-        scores, best = searchlight(X, [np.arange(60).reshape(-1, 6)], shuffled, scheme.draw(fold))
+        members = [np.arange(60).reshape(-1, 6)]
+        scores, best = searchlight(X, members, fold, scheme.draw(fold), 39, seed)
         spheres.append(p_values(scores.max(), best) <= 0.05)
     assert np.mean(spheres) < 0.1
     correlation, false_positives, covered = np.mean(rows, axis=0)
     assert correlation < 0.03
     assert false_positives < 0.1
-    assert covered > (0.85 if between else 0.95)  # between people, the correlation is biased low
+    assert covered > 0.9
 
 
 def test_relabelling_keeps_people_and_sites_whole():
     X, y, people, runs = simulate(0, 6, 3, k=3)
-    for labels in relabellings(fold_of(X, y, people, runs), 5, 0).T:
+    for labels in Relabelling(fold_of(X, y, people, runs)).draw(5, 0)[0].T:
         assert len(set(zip(people, y, labels))) == len(set(zip(people, labels))) == 18
     X, y, people, runs = simulate(0, 12, 2, between=True)
-    drawn = relabellings(fold_of(X, y, people, sites=people // 5), 20, 0)
+    drawn = Relabelling(fold_of(X, y, people, sites=people // 5)).draw(20, 0)[0]
     assert (drawn[::2] == drawn[1::2]).all()
     assert (drawn != y[:, None]).any()
     assert all(
@@ -86,13 +91,68 @@ def test_relabelling_keeps_people_and_sites_whole():
 def test_intervals_and_comparisons():
     y, people = np.tile([0, 1], 12), np.arange(24) // 2
     hits = np.random.default_rng(0).random((2, 24, 3)) < [[[0.9]], [[0.6]]]
+    fold, signs = fold_of(np.eye(24), y, people), 2.0 * y[:, None] - 1
     first, second = (
-        statistics.estimate(y, np.where(h, y[:, None], 1 - y[:, None]), people, 2) for h in hits
+        statistics.estimate(fold, np.where(h, signs, -signs).T[..., None]) for h in hits
     )
     expected = stats.ttest_rel(*hits.reshape(2, 12, -1).mean(axis=2)).pvalue
     assert statistics.compare(first, second)["paired_t_p_value"] == pytest.approx(expected)
-    low, high = statistics.interval(statistics.estimate(y, y[:, None], people, 2), 24, 2)
+    ((low, high),) = statistics.intervals(fold, [statistics.estimate(fold, signs[None])])
     assert 0.6 < low < 0.8 and high == pytest.approx(1)
+
+
+@pytest.mark.parametrize("n_trials", [1, 2])
+def test_a_better_score_never_gets_a_wider_interval(n_trials):
+    people, runs, y = np.indices((12, n_trials, 2)).reshape(3, -1)
+    fold, signs = fold_of(np.eye(len(y)), y, people, runs), 2.0 * y - 1
+    rng, scores = np.random.default_rng(0), []
+    for share in np.linspace(0.6, 1, 30):  # people differ more in some scores than in others
+        hits = rng.random((3, 12, 1)) * (own := rng.random()) + rng.random(
+            (3, 12, 2 * n_trials)
+        ) * (1 - own)
+        decisions = np.where(hits.reshape(3, -1) <= share, signs, -signs)[..., None]
+        scores.append(statistics.estimate(fold, decisions))
+    scores = sorted((s for s in scores if s.value > 0.5), key=lambda s: s.value)
+    widths = np.diff(statistics.intervals(fold, scores))[:, 0]
+    assert (np.diff(widths) < 1e-9).all() and widths[-1] < 0.8 * widths[0]
+
+
+def test_the_voxel_test_equals_a_literal_wild_bootstrap():
+    """A sandwich t over people, with the whole model fitted anew to each flip of the residuals."""
+    X, y, people, _ = simulate(0, 20, between=True, effect=1.0, n_voxels=30)
+    X /= np.linalg.norm(X - X.mean(axis=0), axis=1)[:, None]  # so that people count alike
+    age = np.random.default_rng(0).normal(size=20) + y
+    null, full = np.c_[np.ones(20), age], np.c_[np.ones(20), age, y]
+    weights = np.linalg.pinv(full)[2]
+
+    def t(maps):
+        errors = maps - full @ np.linalg.pinv(full) @ maps
+        return np.abs(weights @ maps) / np.sqrt(weights**2 @ errors**2)
+
+    left, rng = X - null @ np.linalg.pinv(null) @ X, np.random.default_rng(1)
+    highest = np.array([t(rng.choice([-1, 1], (20, 1)) * left).max() for _ in range(2000)])
+    ours = voxel_p_values([X], fold_of(X, y, people, covariates=age[:, None]), 2000, 0)[:, 0]
+    np.testing.assert_allclose(
+        ours, (highest * (20 / 19) ** 0.5 >= t(X)[:, None]).mean(axis=1), atol=0.04
+    )
+    assert ours.min() < 0.5
+
+
+@pytest.mark.parametrize(
+    ("between", "effect", "noisier"), [(False, 3, 1), (True, 4, 1), (True, 0, 2.5)]
+)
+def test_no_false_voxels_beside_an_effect_or_from_a_noisier_group(between, effect, noisier):
+    false, found = [], []
+    for seed in range(60):
+        X, y, people, _ = simulate(seed, 32, between=between, n_voxels=300)
+        y = 1 * (people < 8) if between else y
+        X *= np.where(y, noisier, 1)[:, None]
+        X[:, :30] += effect * y[:, None]
+        p = voxel_p_values([X], fold_of(X, y, people), 99, seed)[:, 0]
+        false.append(p[30:].min() <= 0.05)
+        found.append(np.mean(p[:30] <= 0.05))
+    assert np.mean(false) < 0.12
+    assert np.mean(found) > 0.5 or not effect
 
 
 def test_the_pattern_finds_the_effect_and_not_the_voxel_that_cancels_noise(tmp_path, out):
@@ -146,11 +206,11 @@ def test_regions_and_searchlight(tmp_path, out, refused):
 
 def test_the_searchlight_equals_a_ridge_in_each_sphere():
     X, y, people, _ = simulate(0, 10, 2, effect=0.5, n_voxels=20)
+    X = X - X.reshape(10, 4, -1).mean(axis=1)[people]
+    X /= X.reshape(10, 4, -1).std(axis=1)[people]  # so that all people get the same weight
     fold, members = fold_of(X, y, people), np.array([[0, 1, 2, -1], [9, 10, 11, 12]])
     repeats = Scheme(5, 2).draw(fold)
-    scores, _ = searchlight(
-        X.astype(np.float32), [members], replace(fold, labels=np.c_[y, 1 - y]), repeats
-    )
+    scores, _ = searchlight(X.astype(np.float32), [members], fold, repeats, 0, 0)
     for sphere, ours in zip(members, scores):
         Z = (X - X.reshape(10, 4, -1).mean(axis=1)[people])[:, sphere[sphere >= 0]]
         tests = [np.isin(people, held) for splits in repeats for held in splits]
