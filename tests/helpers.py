@@ -145,3 +145,31 @@ def validate_bids(folder):
     validator = Path(sys.executable).with_name("bids-validator-deno")
     done = subprocess.run([validator, folder], capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+def crossed(n_people, **factors):
+    index = pd.MultiIndex.from_product([range(n_people), *factors.values()])
+    return index.to_frame(index=False, name=["person", *factors])
+
+
+def write_study(folder, table, signal=0.0, offset=1.0, shared=None, change=None, seed=0):
+    """Maps of noise, with `signal` in BLOB and an offset for each value of `shared`."""
+    rng, owners = np.random.default_rng(seed), table["person"] if shared is None else shared
+    maps = rng.normal(size=(len(table), *SHAPE))
+    maps += offset * rng.normal(size=maps.shape)[np.asarray(owners)]
+    maps[:, *BLOB] += np.reshape(np.asarray(signal, float), (-1, 1, 1, 1))
+    if change:
+        change(maps)
+    paths = [save(folder / f"{number}.nii", values) for number, values in enumerate(maps)]
+    subjects = table["person"].map("s{:02}".format)
+    listed = table.drop(columns="person").assign(subject=subjects, path=paths)
+    return write_table(listed, folder / "maps.tsv")
+
+
+def patients(n_people, **factors):
+    table = crossed(n_people, **factors or {"run": [1]})
+    return table.assign(condition=np.where(table["person"] % 2, "patient", "control"))
+
+
+def own_table(out, name):
+    return pd.read_csv(out / f"group/maps/{name}.tsv", sep="\t")
