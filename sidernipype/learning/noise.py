@@ -52,10 +52,10 @@ def noisiness(gram: Array, people: Groups) -> Array:
     for _ in range(3):
         weights = weights / weights.sum(axis=-1, keepdims=True)
         products = gram @ weights[..., None]
-        centered = gram - products - products.mT + weights[..., None, :] @ products
-        squares = people.filled(np.einsum("...ii->...i", centered).T).T
-        weights = 1 / _relative(squares)
-    return _supported(1 / weights, centered, people.codes)
+        products -= weights[..., None, :] @ products / 2
+        squares = np.einsum("...ii->...i", gram) - 2 * products[..., 0]
+        weights = 1 / _relative(people.filled(squares.T).T)
+    return _supported(1 / weights, gram - products - products.mT, people.codes)
 
 
 def noise_covariance(gram: Array, levels: Levels, slack: Array) -> tuple[Array, Array]:
@@ -63,17 +63,24 @@ def noise_covariance(gram: Array, levels: Levels, slack: Array) -> tuple[Array, 
 
     Without this, a ridge leans towards the class of the quieter people.
     """
-    people, within = levels.by_person, np.ones(len(gram))
-    means, sizes = people.filled(gram), people.sizes[people.codes]
-    both, eye = people.filled(means.T), np.eye(len(gram))
-    between = noisiness(both, people)
-    if (several := sizes > 1).any():
-        deviations = gram - means - means.T + both
-        squares = people.filled(np.diag(deviations))[several] / (1 - 1 / sizes[several])
-        within[several] = _relative(squares)
-        within = _supported(within, deviations, people.codes)
-    scales = slack[:, None] * [within, within, between]
-    return levels.weigh(eye, scales[..., None]), levels.weigh(eye, 1 / scales[..., None])
+    people = levels.by_person
+    within, between = (
+        _noise_within(gram, people),
+        noisiness(people.filled(people.filled(gram).T), people),
+    )
+    scales, eye = (slack[:, None] * [within, within, between])[..., None], np.eye(len(gram))
+    return levels.weigh(eye, scales), levels.weigh(eye, 1 / scales)
+
+
+def _noise_within(gram: Array, people: Groups) -> Array:
+    """(n,) as `noisiness`, of the maps less their person's mean. It is 1 for a person's only map."""
+    sizes, relative = people.sizes[people.codes], np.ones(len(gram))
+    if not (several := sizes > 1).any():
+        return relative
+    for _ in range(2):
+        gram = (gram - people.filled(gram)).T
+    relative[several] = _relative(people.filled(np.diag(gram))[several] / (1 - 1 / sizes[several]))
+    return _supported(relative, gram, people.codes)
 
 
 def _relative(squares: Array) -> Array:

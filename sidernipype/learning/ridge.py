@@ -36,9 +36,12 @@ class Ridge:
 
     def __init__(self, gram: Array, noise: Array, precision: Array, fixed: Array) -> None:
         self.precision, self.fixed = precision, fixed
-        self.variances = np.diagonal(noise, axis1=-2, axis2=-1)
+        self.variances = np.diagonal(noise, axis1=-2, axis2=-1).copy()
+        system = gram + noise
+        if fixed.shape[1] > 1:
+            system += _FREE * fixed[:, 1:] @ fixed[:, 1:].T
         #: u is this times the targets.
-        self.inverse = bordered_inverse(gram + noise + _FREE * fixed[:, 1:] @ fixed[:, 1:].T, 0)[0]
+        self.inverse = bordered_inverse(system, 0)[0]
         weighted = fixed.T @ precision
         prior = np.diag(np.arange(fixed.shape[1]) > 0) / _FREE
         #: (d, n) from values to their slopes, in a fit without the maps.

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Literal
 
 import numpy as np
+from scipy import sparse
 
 from sidernipype.learning.covariates import published_columns, strangers
 from sidernipype.learning.fold import Array, Fit, Fold, Positive, Weight, one_hot, times
@@ -48,6 +49,7 @@ def sider(
     levels, gram = Levels.of(design), base.matrix[np.ix_(rows, rows)]
     variances = levels.variances(gram)
     base = base.times(C * trust_in_covariance(gram, levels, fixed_effects(design)) / variances[0])
+    del gram
     slack = _slack(fold, levels, variances, hsic_weight)
 
     def ridge_on(rows: Array) -> Ridge:
@@ -72,17 +74,16 @@ def published_kernel(base: Kernel, fold: Fold, hsic_weight: float) -> Kernel:
     return base.penalised(published_columns(fold), 1 / hsic_weight) if hsic_weight else base
 
 
-def _source_offsets(fold: Fold) -> Array:
+def _source_offsets(fold: Fold) -> sparse.csr_array:
     """A column for each run of a source, less what the source's labels explain of it."""
     design, blocks = fold.design, []
     for source in np.unique(design.experiments[~design.target]):
         rows = np.flatnonzero(design.experiments == source)
-        runs = one_hot(Levels.of(design.take(rows)).runs)
-        labels = basis_of(np.c_[np.ones(len(rows)), fold.targets[rows, :, 0]])
-        blocks.append(np.zeros((len(fold.rows), runs.shape[1])))
-        blocks[-1][rows] = residuals(runs * (runs.sum(axis=0) > 1), labels)
-    columns = np.hstack(blocks)
-    return columns[:, np.abs(columns).max(axis=0) > 1e-9]
+        runs, targets = one_hot(Levels.of(design.take(rows)).runs), fold.targets[rows, :, 0]
+        columns = residuals(runs[:, runs.sum(axis=0) > 1], basis_of(targets - targets.mean(axis=0)))
+        places = sparse.eye_array(len(fold.rows), format="csc")[:, rows]
+        blocks.append(places @ sparse.csr_array(columns.round(12)))
+    return sparse.hstack(blocks, format="csr")
 
 
 def _slack(fold: Fold, levels: Levels, variances: Array, hsic_weight: float) -> Array:

@@ -22,7 +22,7 @@ _FACTORED_FROM = 300
 
 def bordered_inverse(gram: Array, ridge: float) -> tuple[Array, Array]:
     """A and a such that u = A t and b = aᵀt solve (K + ridge·I) u + b = t with Σu = 0."""
-    inverse = algebra.inverse(gram + ridge * np.eye(gram.shape[-1]))
+    inverse = algebra.inverse(gram + ridge * np.eye(gram.shape[-1]) if ridge else gram)
     sums = inverse.sum(axis=-1, keepdims=True)
     share = sums / sums.sum(axis=-2, keepdims=True)
     inverse -= sums * share.mT
