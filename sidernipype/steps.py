@@ -73,7 +73,8 @@ def gram(matrix: Matrix, pooled: bool, n_threads: int) -> Array:
 def mark_alike(selection: Selection, gram: Array) -> Selection:
     """Give people whose maps are far more alike than any others' a common name, in `_alike`."""
     maps = selection.used[selection.used["_label"] != ""]
-    people, classes = codes_of(people_of(maps)), codes_of(maps["_source"] + "/" + maps["_label"])
+    people = codes_of(people_of(maps))
+    classes = codes_of(maps["_source"] + "/" + (maps["_label"] if selection.conditions else ""))
     fixed = encode(site_table(maps).assign(source=maps["_source"]))
     groups = pd.Series(alike_groups(gram[: len(maps), : len(maps)], people, classes, fixed))
     names = groups.astype(str).where(groups.isin(groups[groups != people]), "").set_axis(maps.index)

@@ -223,3 +223,12 @@ def test_no_real_subjects_are_taken_for_one_person(shared, out, caplog):
     tasks = list(pd.read_csv(shared / "task_battery/maps.tsv", sep="\t")["experiment"].unique())
     run(shared / "task_battery/maps.tsv", out, task=tasks[:4])
     assert "alike" not in caplog.text and "further" not in caplog.text
+
+
+def test_one_person_three_times_with_the_same_age(tmp_path, out):
+    table = crossed(24, run=[1])
+    who = np.maximum(table["person"], 2)
+    results = run(
+        write_study(tmp_path, table.assign(age=20 + who), shared=who), out, label_column="age"
+    )
+    assert folds_per(results, lambda person: max(person, 2)) == 1

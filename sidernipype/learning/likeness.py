@@ -6,8 +6,10 @@ from scipy.special import stdtrit
 from sidernipype.learning.fold import Array, Groups, group_codes
 from sidernipype.learning.nuisance import basis_of, residuals
 
-#: A pair must stand out by this many standard deviations, and by this much partial correlation.
-_LEAST_Z, _LEAST_EXCESS = 7.0, 0.12
+#: How far a pair stands out from the others, in robust standard deviations.
+_LIKELY, _CLOSE, _CLEAR = 4.0, 5.0, 7.0
+#: The partial correlation that it must have above the usual one.
+_LEAST_EXCESS = 0.12
 _RIDGE = 0.3
 
 
@@ -46,10 +48,12 @@ def _alike_pairs(gram: Array, people: Array, fixed: Array) -> Array:
         np.diag(precision)[first] * np.diag(precision)[second]
     )
     excess = partial - np.median(partial)
-    deviation = 1.48 * np.median(np.abs(excess))
-    # With few people the deviation is itself uncertain, and the limit rises as Student's t does.
-    limit = max(_LEAST_Z, -stdtrit(0.37 * (len(excess) - n), 0.002 / len(excess)))
-    found = excess > max(limit * deviation, _LEAST_EXCESS)
+    scores = excess * (excess > _LEAST_EXCESS) / (1.48 * np.median(np.abs(excess)) + 1e-12)
+    # With few people the deviation is itself uncertain, and the limits rise as Student's t does.
+    likely, sure = -stdtrit(0.37 * (len(excess) - n), np.array([0.1, 0.002]) / len(excess))
+    # Real maps have a few close pairs. Those count only beside a clear one, or if they are many.
+    clear, close = scores > max(sure, _CLEAR), scores > max(sure, _CLOSE)
+    found = (scores > max(likely, _LIKELY)) & (clear.any() or close.sum() >= max(3, n / 20))
     return np.unique(people)[np.c_[first, second][found]]
 
 
