@@ -273,8 +273,9 @@ class Analysis:
             return "it needs a source. Add --source"
         if not self.classes and not method.has("regresses"):
             return "it cannot predict a number. Use sider or svm"
-        if method.has("paired") and self.between_shares.min() >= BETWEEN_FROM:
-            return "it needs several conditions per person, and each has one, or nearly each. Use sider or svm"
+        one_each = self.between_shares.min() > 1 - 1e-9 if self.classes else self.between
+        if method.has("paired") and one_each:
+            return "it needs several conditions per person, and each has one. Use sider or svm"
         if method.has("paired") and name != "svm-centered":
             kinds = self.target_maps.groupby(people_of(self.target_maps))["_label"].nunique()
             if (kinds == len(self.classes)).mean() <= 0.5:
