@@ -19,6 +19,7 @@ from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.searchlight import searchlight
 from sidernipype.images import screening
 from sidernipype.learning.fold import Groups, one_hot
+from sidernipype.learning.levels import between_people
 from sidernipype.learning.likeness import alike_groups, joined
 from sidernipype.learning.nuisance import covariate_columns
 from sidernipype.learning.probabilities import probabilities
@@ -39,7 +40,7 @@ def prepared(name, strength, seed):
     mask = ~screening.unevenly_covered(Groups(classes).means(1.0 * (X != 0)))
     X = standardized(X[:, mask], y, people, experiments).astype(float)
     fixed = np.c_[one_hot(experiments), one_hot(known.get("sites", experiments))]
-    alike = alike_groups(X @ X.T, people, np.unique(y, return_inverse=True)[1], fixed)
+    alike = alike_groups(X @ X.T, people, classes * (y.dtype.kind == "i"), fixed)
     stated = known.get("families", people) + people.max() + 1
     families = joined(stated.max() + 1, np.r_[np.c_[people, alike], np.c_[people, stated]])
     return X, y, known | {"families": families[people]}, INSIDE[mask]
@@ -100,7 +101,9 @@ def accuracy(X, y, known, scheme, with_rivals):
     if not with_rivals:
         return found
     once, target = replace(scheme, repeats=1), fold.only(fold.design.target)
-    rivals = {name: cross_validate(fold, Recipe(name), once) for name in ("svm", "svm-centered")}
+    centers = fold.n_classes or not between_people(y, known["people"], None)  # as in the command
+    names = ["svm", "svm-centered"][: 1 + bool(centers)]
+    rivals = {name: cross_validate(fold, Recipe(name), once) for name in names}
     pairs = {name: (h.decisions[:1], h.single[:1]) for name, h in {"sider": held, **rivals}.items()}
     if fold.n_classes:
         pairs["lda"] = (shrinkage_lda(X, target, once.draw(fold)[0]),) * 2
@@ -110,7 +113,8 @@ def accuracy(X, y, known, scheme, with_rivals):
             found["adapted", name] = mean_score(fold, decisions)
         if forced := statistics.forced_choice(fold, decisions):
             found["forced choice", name] = forced.value
-    gain = statistics.compare(*(statistics.estimate(fold, pairs[m][1]) for m in ("sider", "svm")))
+    ours, plain = (statistics.estimate(fold, pairs[name][1]) for name in ("sider", "svm"))
+    gain = statistics.compare(ours, plain, statistics.independent_trials(fold))
     return found | {
         "gain": gain["difference"],
         "gain low": gain["ci_low"],

@@ -96,7 +96,7 @@ def test_intervals_and_comparisons():
         statistics.estimate(fold, np.where(h, signs, -signs).T[..., None]) for h in hits
     )
     expected = stats.ttest_rel(*hits.reshape(2, 12, -1).mean(axis=2)).pvalue
-    assert statistics.compare(first, second)["paired_t_p_value"] == pytest.approx(expected)
+    assert statistics.compare(first, second, 12)["paired_t_p_value"] == pytest.approx(expected)
     ((low, high),) = statistics.intervals(fold, [statistics.estimate(fold, signs[None])])
     assert 0.6 < low < 0.8 and high == pytest.approx(1)
 

@@ -134,12 +134,16 @@ def _fisher(score: Estimate, n: float) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def compare(first: Estimate, second: Estimate) -> dict[str, float]:
-    """A paired difference, with our widened error and with the MSL paper's plain t-test."""
+def compare(first: Estimate, second: Estimate, trials: float) -> dict[str, float]:
+    """A paired difference, with our widened error and with the MSL paper's plain t-test.
+
+    trials: from `independent_trials`.
+    """
     difference = Estimate(first.value - second.value, first.parts - second.parts)
     df, size = len(first.parts) - 1, abs(difference.value)
     # People who all differ alike, as they do near 100%, do not make the difference certain.
-    error = max(difference.error, max(size, 0.05) / df)
+    # Nor do two methods that happen to agree on every guess.
+    error = max(difference.error, max(size, 0.05) / df, 0.4 / trials)
     half = stdtrit(df, 0.975) * WIDENING * error
     return {
         "difference": difference.value,

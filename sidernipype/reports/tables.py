@@ -103,6 +103,13 @@ class Tables:
             found |= zip(own, statistics.intervals(self.analysis.skeleton, list(own.values())))
         return found
 
+    @cached_property
+    def _trials(self) -> float:
+        return statistics.independent_trials(self.analysis.skeleton)
+
+    def compare(self, first: statistics.Estimate, second: statistics.Estimate) -> dict[str, float]:
+        return statistics.compare(first, second, self._trials)
+
     def centered_score(self, method: str) -> float:
         """Of the plain fit, with each new person's decisions moved to the training mean."""
         held = self.results.held_out[method]
@@ -176,7 +183,7 @@ class Tables:
         """Each requested method against the reference rows, and MSL against its paper's rivals."""
         ordered = sorted(self.methods, key=lambda method: method in REFERENCES)
         return pd.DataFrame(
-            {"method": a, "against": b, "score": kind, **statistics.compare(own[a], own[b])}
+            {"method": a, "against": b, "score": kind, **self.compare(own[a], own[b])}
             for a, b in combinations(ordered, 2)
             if a in self.analysis.requested and (b in REFERENCES or {a, b} <= MSL_PAPER)
             for kind, own in self.kinds.items()
@@ -232,7 +239,7 @@ class Tables:
         for name, own in zip(names, trust[1:]):
             decisions = self.results.single_source.get(name, held.decisions)
             score = statistics.estimate(self.analysis.skeleton, decisions)
-            gain = statistics.compare(score, alone)
+            gain = self.compare(score, alone)
             rows.append(
                 {"source": name, "trust": own, "score": score.value, "gain": gain["difference"]}
                 | {end: gain[end] for end in ("ci_low", "ci_high")}

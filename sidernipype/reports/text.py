@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from sidernipype._version import __version__
 from sidernipype.analysis import Analysis
 from sidernipype.datasets.covariates import site_table
 from sidernipype.datasets.families import family_column, family_names
-from sidernipype.evaluation.statistics import compare
 from sidernipype.learning.splits import is_stratified
 from sidernipype.methods import METHODS
 from sidernipype.reports.tables import FORCED_CHOICE, Tables
@@ -38,8 +39,8 @@ class Wording:
     def show(self, value: float) -> str:
         return f"{100 * value:.1f}%" if self.tables.n_classes else f"{value:.2f}"
 
-    def change(self, value: float) -> str:
-        return f"{100 * value:+.1f} points" if self.tables.n_classes else f"{value:+.2f}"
+    def change(self, value: float, unit: bool = True) -> str:
+        return f"{100 * value:+.1f}{' points' * unit}" if self.tables.n_classes else f"{value:+.2f}"
 
     def score(self, method: str) -> float:
         return self.rows[method][self.measure.replace(" ", "_")]
@@ -103,12 +104,12 @@ class Wording:
 
     def lead_over(self, rival: str) -> str:
         """The first method against another, on each kind of score that both have."""
-        leads = [
-            f"{KINDS[row['score']].lower()}, {self.change(row['difference'])} "
-            f"(95% interval {self.change(row['ci_low']).split()[0]} to {self.change(row['ci_high']).split()[0]})"
-            for row in self.tables.comparisons.to_dict("records")
-            if (row["method"], row["against"]) == (self.lead, rival)
-        ]
+        leads = []
+        for row in self.tables.comparisons.to_dict("records"):
+            if (row["method"], row["against"]) == (self.lead, rival):
+                low, high = (self.change(row[end], unit=False) for end in ("ci_low", "ci_high"))
+                kind, lead = KINDS[row["score"]].lower(), self.change(row["difference"])
+                leads.append(f"{kind}, {lead} (95% interval {low} to {high})")
         return f"{self.lead} against {rival}, scored alike: {'; '.join(leads)}." if leads else ""
 
     def dependence(self) -> str:
@@ -128,7 +129,7 @@ class Wording:
 
         sentences, tables = [], self.tables
         if len(tables.sources) > 1:
-            together = compare(tables.estimate("sider"), tables.estimate("sider-alone"))
+            together = tables.compare(tables.estimate("sider"), tables.estimate("sider-alone"))
             said = verdict(together["difference"], together["p_value"])
             sentences.append(f"Together, the sources {said}.")
         for row in tables.sources.to_dict("records"):
@@ -252,42 +253,32 @@ def cautions(tables: Tables) -> Iterator[str]:
 
 def _about_subjects(analysis: Analysis) -> Iterator[str]:
     """Subjects who are alike, far from the rest or related, and a site that was taken out."""
-    maps, options = (
-        analysis.maps.reindex(columns=["subject", "dataset", "_alike", "_far"]).fillna(""),
-        analysis.options,
-    )
-    names = (
-        maps["dataset"] + "/" + maps["subject"]
-        if maps["dataset"].nunique() > 1
-        else maps["subject"]
-    )
-    stated = family_names(analysis.maps, options)
+    maps, options = analysis.maps, analysis.options
+    alike, far = (maps.get(mark, pd.Series("", maps.index)) for mark in ("_alike", "_far"))
+    names, stated = maps["subject"], family_names(maps, options)
+    if maps["dataset"].nunique() > 1:
+        names = maps["dataset"] + "/" + names
     groups = [
         joined(sorted(set(names[rows])))
-        for key, rows in maps.groupby("_alike").indices.items()
+        for key, rows in maps.groupby(alike).indices.items()
         if key and (stated[rows].nunique() > 1 or not stated[rows].all())
     ]
     if groups:
         action = "Each group was kept in one fold, and permuted as one."
+        if not options.groups_relatives:
+            action = "--family none parts them, which may inflate the scores."
         yield (
             "These subjects’ maps are far more alike than any others’, as if of twins or of one person "
-            f"under two labels: {'; '.join(groups)}. "
-            + (
-                action
-                if options.groups_relatives
-                else "--family none parts them, which may inflate the scores."
-            )
+            f"under two labels: {'; '.join(groups)}. {action}"
         )
-    if len(far := (names + " (" + maps["_far"] + " times)")[maps["_far"] != ""].unique()):
+    if len(outliers := (names + " (" + far + " times)")[far != ""].unique()):
         yield (
-            f"These subjects lie much further from the median map than the others: {joined(far)}. "
+            f"These subjects lie much further from the median map than the others: {joined(outliers)}. "
             "Check their maps." + " sider gave them less weight." * (not analysis.published)
         )
-    if (
-        column := family_column(analysis.maps, options)
-    ) and analysis.n_families < analysis.n_people:
+    if stated.any() and analysis.n_families < analysis.n_people:
+        column = family_column(maps, options)
         yield f"Subjects with the same {column} were kept in one fold, and permuted together."
-    if sites := [
-        c for c in site_table(analysis.maps) if c in analysis.covariates and not analysis.published
-    ]:
+    sites = [column for column in site_table(maps) if column in analysis.covariates]
+    if sites and not analysis.published:
         yield f"{joined(sites)} was regressed out of the maps; --covariates none would keep it."
