@@ -74,11 +74,10 @@ def test_group_by_condition_uses_both_levels(tmp_path, out):
 
 def test_controls_who_become_patients(tmp_path, out):
     table = patients(30, session=[1, 2])
+    signal = 4 * (table["condition"] == "patient")  # which the new patients do not show yet
     table.loc[table["person"].isin([0, 2]) & (table["session"] == 2), "condition"] = "patient"
-    results = run(
-        write_study(tmp_path, table, 4 * (table["condition"] == "patient")), out, permutations=99
-    )
-    assert score(results) > 0.9
+    results = run(write_study(tmp_path, table, signal), out, permutations=99)
+    assert score(results) > score(results, "svm") - 0.03 > 0.7
     significant = load(image_of(out, "patternp")) <= 0.05
     assert significant[BLOB].all() and significant.sum() == 8
 
@@ -131,7 +130,7 @@ def test_a_weak_effect_between_people_keeps_its_sign():
 def test_a_known_persons_uneven_mix_does_not_decide_their_other_maps():
     hits = []
     for seed in range(10):
-        X, y, people, _ = simulate(seed, 20, offset=2)
+        X, y, people, _ = simulate(seed, 20, offset=2, n_voxels=1000)
         hidden = (people < 6) & (y == people % 2)
         fold = fold_of(X, y, people).select(np.flatnonzero(~hidden), np.flatnonzero(hidden))
         decisions = Recipe("sider").fit(replace(fold, adapt=False)).decisions[fold.n_train :, 0, 0]

@@ -101,7 +101,7 @@ def test_intervals_and_comparisons():
     assert 0.6 < low < 0.8 and high == pytest.approx(1)
 
 
-@pytest.mark.parametrize("n_trials", [1, 2])
+@pytest.mark.parametrize("n_trials", [1, 10])
 def test_a_better_score_never_gets_a_wider_interval(n_trials):
     people, runs, y = np.indices((12, n_trials, 2)).reshape(3, -1)
     fold, signs = fold_of(np.eye(len(y)), y, people, runs), 2.0 * y - 1
