@@ -13,6 +13,7 @@ from sidernipype.evaluation.crossval import Scheme, cross_scores
 from sidernipype.evaluation.permutations import Relabelling
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.learning.fold import one_hot
+from sidernipype.learning.registry import parameters_of
 from sidernipype.methods import METHODS
 
 
@@ -31,12 +32,9 @@ def test_every_method_with_search_on(method, published):
         )
         for s in range(12)
     )
-    fixed = {"n_components": 8, "mu": 1.0, "n_estimators": 3}
-    params = {
-        k: v
-        for k, v in fixed.items()
-        if k in METHODS[method].grid or (k, method) == ("n_estimators", "msl-ensemble")
-    }
+    fixed = {"n_components": 8, "mu": 1.0, "n_estimators": 3, "n_rounds": 2}
+    fixed |= {"hsic_weight": 100.0, "mmd_weight": 1.0}  # which leaves C to be searched
+    params = {name: value for name, value in fixed.items() if name in parameters_of(method)}
     assert_chance([accuracy(fold, method, 2, search="coordinate", **params) for fold in studies], 8)
 
 
