@@ -27,7 +27,7 @@ class Method:
         paired     needs several conditions per person
         voxels     needs the voxels themselves, and tunes itself
         blind      makes its kernel without the labels, and then fits a hinge loss
-        calibrated decides by log-likelihoods, whatever a fold's mix of classes (unless published)
+        calibrated decides by log-likelihoods, whatever a fold's mix of classes
     """
 
     function: str
@@ -39,6 +39,10 @@ class Method:
 
     def has(self, trait: str) -> bool:
         return trait in self.traits.split()
+
+    def is_calibrated(self, published: bool) -> bool:
+        """The published preset has no read-out, so no method is calibrated under it."""
+        return self.has("calibrated") and not published
 
 
 METHODS = {

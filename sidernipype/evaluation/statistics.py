@@ -32,15 +32,12 @@ class Estimate:
         return float(np.sqrt((self.parts**2).sum() * n / max(n - 1, 1)))
 
 
-def estimate(fold: Fold, decisions: Array, between: bool | None = None) -> Estimate:
-    """Balanced accuracy or correlation, from (repeats, n, c) decisions on the labelled target maps.
-
-    between: for a number, whether to correlate across people. By default the design says.
-    """
+def estimate(fold: Fold, decisions: Array) -> Estimate:
+    """Balanced accuracy or correlation, from (repeats, n, c) decisions on the labelled target maps."""
     labels, design = fold.labels[fold.target_train], fold.design.take(fold.target_train)
     predicted = decide(decisions.transpose(1, 2, 0), fold.n_classes)
     if fold.n_classes is None:
-        between = between_people(labels[:, 0], design.people, None) if between is None else between
+        between = between_people(labels[:, 0], design.people, None)
         x, y = (deviations(values, design.people, between) for values in (labels, predicted))
         x, y = (v / np.maximum(np.linalg.norm(v, axis=0), 1e-300) for v in (x, y))
         r = (x * y).sum(axis=0)

@@ -264,7 +264,7 @@ class Decoder(ClassifierMixin, BaseEstimator):
 
     def _likelihood_factor(self, adapt: bool) -> float:
         """For a method without probabilities of its own, from five folds of the training people."""
-        if METHODS[self._method].has("calibrated") and self.preset != "published":
+        if METHODS[self._method].is_calibrated(self.preset == "published"):
             return 1.0
         everyone = replace(self._training_fold(), adapt=adapt)
         rows, families = everyone.target_train, everyone.design.families

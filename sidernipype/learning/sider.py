@@ -65,8 +65,9 @@ def sider(
     coef[rows] += own
     unseen = ridge.unexplained(offset) + times(smoother, targets - offset)
     readout = Readout(targets, unseen, levels, ridge, fold.n_classes)
-    outputs = _outputs(base.matrix, fold, coef, ridge, targets - offset)
-    fit = _read_out(base, fold, coef, outputs, readout, ridge, hsic_weight / _NEW_SLACK)
+    fixed = fixed_effects(fold.design, fold.train & fold.design.target)
+    outputs = _outputs(base.matrix, fold, fixed, coef, ridge, targets - offset)
+    fit = _read_out(base, fold, fixed, coef, outputs, readout, ridge, hsic_weight / _NEW_SLACK)
     return replace(fit, notes={"trust": trust})
 
 
@@ -120,14 +121,16 @@ def _asked(fold: Fold) -> Array:
     return ~fold.train | (fold.labels.shape[1] == 1)
 
 
-def _outputs(gram: Array, fold: Fold, coef: Array, ridge: Ridge, targets: Array) -> Array:
+def _outputs(
+    gram: Array, fold: Fold, fixed: Array, coef: Array, ridge: Ridge, targets: Array
+) -> Array:
     """(maps, c, P) the regression's outputs, less what the mean and the covariates explain of them.
 
     Someone with an uneven mix of labelled maps would get their commoner condition for any further
     map. Unless the label belongs to the person, they are decoded with their own labels left out.
     """
     rows, design, asked = fold.target_train, fold.design, _asked(fold)
-    fixed, products = fixed_effects(design, fold.train & design.target), gram[:, : fold.n_train]
+    products = gram[:, : fold.n_train]
     products = products[asked] - fixed[asked] @ (ridge.slopes @ products[rows])
     outputs = np.zeros((len(asked), *coef.shape[1:]))
     outputs[asked] = times(products, coef)
@@ -148,6 +151,7 @@ def _outputs(gram: Array, fold: Fold, coef: Array, ridge: Ridge, targets: Array)
 def _read_out(
     kernel: Kernel,
     fold: Fold,
+    fixed: Array,
     coef: Array,
     outputs: Array,
     readout: Readout,
@@ -156,9 +160,8 @@ def _read_out(
 ) -> Fit:
     """Decide each map on its own, and the maps of a new person also together."""
     rows, design, asked = fold.target_train, fold.design, _asked(fold)
-    covariates = fixed_effects(design, fold.train & design.target)[asked, 1:]
     expected, single = np.zeros((2, *outputs.shape))
-    expected[asked] = times(covariates, times(ridge.slopes[1:], fold.targets[rows]))
+    expected[asked] = times(fixed[asked, 1:], times(ridge.slopes[1:], fold.targets[rows]))
     single[asked] = readout.alone(outputs[asked], expected[asked])
     decisions = single
     new = strangers(fold) & (np.bincount(design.people)[design.people] > 1) & fold.adapt

@@ -360,7 +360,7 @@ class Tables:
 
     def _factor(self, method: str, decisions: Array, which: Array) -> float:
         """What turns a method's decisions into log-likelihoods, judged on these held-out maps."""
-        calibrated = METHODS[method].has("calibrated") and not self.analysis.follows_paper(method)
+        calibrated = METHODS[method].is_calibrated(self.analysis.follows_paper(method))
         if calibrated or not self.n_classes:
             return 1.0
         return likelihood_factor(decisions[which], self.labels[which])
