@@ -273,6 +273,7 @@ def test_every_reported_score_is_at_chance_on_noise(tmp_path, out):
             "CrossValidated"
         ]
         columns = [score(results, column=name) for name in ("single_map_accuracy", "auc")]
+        columns += list(results.scores["forced_choice_accuracy"])
         rows.append([*columns, shared["SingleMap"], shared["Centered"]])
     np.testing.assert_allclose(np.mean(rows, axis=0), 0.5, atol=0.08)
 
