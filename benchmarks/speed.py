@@ -26,18 +26,18 @@ from threadpoolctl import threadpool_limits
 from benchmarks import peers
 from benchmarks.common import fold_of, in_parallel, show
 from sidernipype import SIDeR, apply_model
+from sidernipype.cli.examples import PLANTED_MM, write_dataset
+from sidernipype.config.options import Inputs
 from sidernipype.datasets.discovery import find_maps
 from sidernipype.evaluation.crossval import Scheme, cross_scores, cross_validate
 from sidernipype.evaluation.permutations import Relabelling, null_scores
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.searchlight import searchlight
-from sidernipype.examples import PLANTED_MM, write_dataset
 from sidernipype.images.reading import MapFile, read_map
 from sidernipype.images.regions import spheres
 from sidernipype.learning.encoding import codes_of
 from sidernipype.learning.fold import one_hot
 from sidernipype.learning.levels import Levels
-from sidernipype.options import Inputs
 
 COMMAND = [sys.executable, "-m", "sidernipype"]
 #: Datasets of 240 maps (3 tasks × 20 people × 2 runs × 2 conditions), and their voxel size.

@@ -14,9 +14,9 @@ _EXPORTS = {
     "hsic": "learning.dependence",
     "mmd": "learning.dependence",
     "apply_model": "images.model",
-    "write_examples": "examples",
-    "run_study": "run",
-    "UserError": "errors",
+    "write_examples": "cli.examples",
+    "run_study": "workflows.run",
+    "UserError": "utils.errors",
 }
 __all__ = ["__version__", *_EXPORTS]
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any, get_args
 
 from sidernipype._version import __version__
-from sidernipype.options import GROUPS, choices, flag
-from sidernipype.parser import is_many, main_parser
+from sidernipype.cli.parser import is_many, main_parser
+from sidernipype.config.options import GROUPS, choices, flag
 
 
 def _input(name: str, kind: str, description: str, **more: Any) -> dict[str, Any]:

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 from helpers import EXAMPLES, ROOT
 
-from sidernipype.methods import METHODS
-from sidernipype.options import GROUPS, flag, names_of
-from sidernipype.parser import main_parser
-from sidernipype.study import load_study
+from sidernipype.cli.parser import main_parser
+from sidernipype.config.methods import METHODS
+from sidernipype.config.options import GROUPS, flag, names_of
+from sidernipype.config.study import load_study
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

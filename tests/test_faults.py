@@ -11,8 +11,8 @@ import psutil
 import pytest
 from helpers import COMMAND, EXAMPLES, command, image_of, run, score, write_maps
 
-from sidernipype import output
-from sidernipype.output import exclusive
+from sidernipype.outputs import folder as output
+from sidernipype.outputs.folder import exclusive
 
 QUICK = ["group", "--repeats", "1", "--permutations", "0"]
 

@@ -25,11 +25,11 @@ from helpers import (
 )
 from scipy import io, stats
 
+from sidernipype.analysis.plan import make_plan
 from sidernipype.cli import main
+from sidernipype.config.study import load_study
 from sidernipype.images.participant import t_to_z
 from sidernipype.images.registration import to_standard
-from sidernipype.plan import make_plan
-from sidernipype.study import load_study
 
 SPACE = "space-MNI152NLin2009cAsym_res-2"
 

@@ -9,12 +9,12 @@ from sklearn import config_context
 from sklearn.model_selection import KFold, cross_validate
 
 from sidernipype import MSL, SIDeR
+from sidernipype.config.methods import METHODS
 from sidernipype.evaluation.crossval import Scheme, cross_scores
 from sidernipype.evaluation.permutations import Relabelling
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.learning.fold import one_hot
 from sidernipype.learning.registry import parameters_of
-from sidernipype.methods import METHODS
 
 
 def assert_chance(scores, n_trials):

@@ -25,9 +25,9 @@ from helpers import (
 )
 
 from sidernipype import UserError, apply_model
+from sidernipype.config.methods import METHODS
 from sidernipype.evaluation.permutations import Relabelling
 from sidernipype.learning.splits import split_people
-from sidernipype.methods import METHODS
 
 
 def lopsided_sites(column="site"):

@@ -12,12 +12,12 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
 from sidernipype import MSL, MSLEnsemble, SIDeR, hsic, mmd
+from sidernipype.config.methods import METHODS
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.learning import subspace
 from sidernipype.learning.domains import mmd_columns
 from sidernipype.learning.fold import one_hot
-from sidernipype.learning.msl import solve_mkl
-from sidernipype.methods import METHODS
+from sidernipype.learning.methods.msl_ensemble import solve_mkl
 
 
 def algorithm_1(K, y, D, C, weight):

@@ -8,7 +8,7 @@ import pytest
 from helpers import run, score, write_maps, write_table
 from playwright.sync_api import expect, sync_playwright
 
-from sidernipype.examples import PLANTED_MM
+from sidernipype.cli.examples import PLANTED_MM
 
 
 @pytest.fixture

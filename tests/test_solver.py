@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.svm import SVC
 
-from sidernipype.learning import ridge, solver
+from sidernipype.learning.solvers import admm as solver
+from sidernipype.learning.solvers import ridge
 
 
 def problem(seed, n, rank):

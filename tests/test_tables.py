@@ -11,11 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from sidernipype import UserError
-from sidernipype.datasets.fmriprep import read_events
+from sidernipype.analysis.plan import make_plan
+from sidernipype.config.study import load_study
+from sidernipype.datasets.readers.fmriprep import read_events
 from sidernipype.datasets.tables import as_numbers
-from sidernipype.names import file_labels
-from sidernipype.plan import make_plan
-from sidernipype.study import load_study
+from sidernipype.utils.names import file_labels
 
 UNTIDY = {
     "byte-order mark": lambda text: "\ufeff" + text,

@@ -207,5 +207,5 @@ def test_plugins_and_cpu_limits(tmp_path, out, refused, monkeypatch):
 def test_limits_are_refused_with_the_numbers(refused, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda path: shutil._ntuple_diskusage(1, 1, 1000))
     assert "GB of disk" in refused(73, EXAMPLES / "lab")
-    monkeypatch.setattr("sidernipype.resources.MOST_MAPS", 30)
+    monkeypatch.setattr("sidernipype.config.resources.MOST_MAPS", 30)
     assert "has 32 maps, and the limit is 30" in refused(65, EXAMPLES / "lab")

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from sidernipype.config.options import Inputs, Options
+from sidernipype.config.study import Study
 from sidernipype.datasets.choosing import (
     check_one_origin,
     choose_space,
@@ -17,10 +19,8 @@ from sidernipype.datasets.discovery import find_maps, is_table, raw_root
 from sidernipype.datasets.jobs import assign_paths
 from sidernipype.datasets.maps import IDENTITY
 from sidernipype.datasets.selection import Part, Selection, select
-from sidernipype.errors import DataError, UsageError, listing
-from sidernipype.names import capitalized, file_labels, match, subject_key
-from sidernipype.options import Inputs, Options
-from sidernipype.study import Study
+from sidernipype.utils.errors import DataError, UsageError, listing
+from sidernipype.utils.names import capitalized, file_labels, match, subject_key
 
 logger = logging.getLogger(__name__)
 

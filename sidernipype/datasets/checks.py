@@ -4,7 +4,7 @@ import pandas as pd
 
 from sidernipype.datasets.maps import people_of
 from sidernipype.datasets.selection import Selection
-from sidernipype.errors import DataError, listing
+from sidernipype.utils.errors import DataError, listing
 
 
 def check_listed_once(maps: pd.DataFrame) -> None:

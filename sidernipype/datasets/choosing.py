@@ -3,8 +3,8 @@
 import pandas as pd
 
 from sidernipype.datasets.maps import IDENTITY
-from sidernipype.errors import DataError, UsageError, listing
-from sidernipype.names import match, match_all
+from sidernipype.utils.errors import DataError, UsageError, listing
+from sidernipype.utils.names import match, match_all
 
 NATIVE_SPACES = {
     "T1w",

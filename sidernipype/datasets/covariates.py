@@ -4,11 +4,11 @@ import re
 
 import pandas as pd
 
+from sidernipype.config.options import Options
 from sidernipype.datasets.labels import find_column
 from sidernipype.datasets.tables import as_categories, as_numbers, column_key, parse_numbers
-from sidernipype.errors import DataError, UsageError, listing
-from sidernipype.names import loose, match
-from sidernipype.options import Options
+from sidernipype.utils.errors import DataError, UsageError, listing
+from sidernipype.utils.names import loose, match
 
 _SITE = re.compile(r"(scan|scanning|acquisition)?(site|scanner|center|centre)(id|name)?|dataset")
 #: Categories, even where they are coded as numbers.

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pandas as pd
 
-from sidernipype.datasets.bids import keep_one_level, statmap_rows
-from sidernipype.datasets.feat import feat_rows
+from sidernipype.config.options import Inputs
 from sidernipype.datasets.filters import RowFilter
-from sidernipype.datasets.fmriprep import run_rows
 from sidernipype.datasets.listed import read_maps_table
 from sidernipype.datasets.maps import Row, as_maps
 from sidernipype.datasets.participants import join_participants
-from sidernipype.datasets.spm import spm_rows
-from sidernipype.errors import MissingInputError, UsageError, listing
-from sidernipype.options import Inputs
+from sidernipype.datasets.readers.feat import feat_rows
+from sidernipype.datasets.readers.fmriprep import run_rows
+from sidernipype.datasets.readers.spm import spm_rows
+from sidernipype.datasets.readers.statmaps import keep_one_level, statmap_rows
+from sidernipype.utils.errors import MissingInputError, UsageError, listing
 
 _STATMAP = re.compile(r"[^.].*_statmap\.(nii|nii\.gz|dscalar\.nii|(func\.|shape\.)?gii|img)")
 _RUN = re.compile(r"[^.].*_desc-preproc_bold\.nii(\.gz)?")

@@ -2,12 +2,12 @@
 
 import pandas as pd
 
+from sidernipype.config.options import Options
 from sidernipype.datasets.labels import find_column
 from sidernipype.datasets.maps import people_of
 from sidernipype.datasets.tables import as_categories
-from sidernipype.errors import DataError, listing
-from sidernipype.names import loose
-from sidernipype.options import Options
+from sidernipype.utils.errors import DataError, listing
+from sidernipype.utils.names import loose
 
 _NAMES = ("family", "familyid")
 

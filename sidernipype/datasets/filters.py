@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+from sidernipype.config.options import Inputs
 from sidernipype.datasets.maps import Row
-from sidernipype.errors import UsageError
-from sidernipype.files import read_json
-from sidernipype.names import loose, number_key, subject_key
-from sidernipype.options import Inputs
+from sidernipype.utils.errors import UsageError
+from sidernipype.utils.files import read_json
+from sidernipype.utils.names import loose, number_key, subject_key
 
 _COLUMNS = {"task": "experiment", "contrast": "condition", "ses": "session", "sub": "subject"}
 

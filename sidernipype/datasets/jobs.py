@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from sidernipype.datasets.maps import Row
-from sidernipype.names import file_labels, subject_key
+from sidernipype.utils.names import file_labels, subject_key
 
 
 def job_columns(

@@ -2,12 +2,12 @@
 
 import pandas as pd
 
+from sidernipype.config.options import Options
 from sidernipype.datasets.choosing import leave_out, usable
 from sidernipype.datasets.maps import people_of, unify_spellings
 from sidernipype.datasets.tables import as_numbers, column_key, parse_numbers
-from sidernipype.errors import DataError, UsageError, listing
-from sidernipype.names import match, match_all
-from sidernipype.options import Options
+from sidernipype.utils.errors import DataError, UsageError, listing
+from sidernipype.utils.names import match, match_all
 
 _FEWEST_NUMBERS = 5
 

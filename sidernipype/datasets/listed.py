@@ -7,12 +7,12 @@ from typing import Any
 
 import pandas as pd
 
-from sidernipype.datasets.feat import is_native_zstat
 from sidernipype.datasets.maps import as_maps
 from sidernipype.datasets.participants import join_participants
+from sidernipype.datasets.readers.feat import is_native_zstat
 from sidernipype.datasets.tables import read_table
-from sidernipype.errors import DataError, UsageError, listing
-from sidernipype.names import space_in
+from sidernipype.utils.errors import DataError, UsageError, listing
+from sidernipype.utils.names import space_in
 
 #: The inputs of a workflow, and the columns that they fill.
 LISTS = {

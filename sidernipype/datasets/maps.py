@@ -16,7 +16,7 @@ from typing import Any
 
 import pandas as pd
 
-from sidernipype.names import number_key, subject_key, tight
+from sidernipype.utils.names import number_key, subject_key, tight
 
 IDENTITY = ["dataset", "experiment", "subject", "session", "run", "trial", "condition"]
 COLUMNS = ["path", *IDENTITY, "space"]

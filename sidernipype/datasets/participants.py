@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 
 from sidernipype.datasets.tables import read_table
-from sidernipype.errors import DataError, listing
-from sidernipype.names import subject_key
+from sidernipype.utils.errors import DataError, listing
+from sidernipype.utils.names import subject_key
 
 logger = logging.getLogger(__name__)
 

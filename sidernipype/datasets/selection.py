@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from sidernipype.config.options import Inputs, Options
 from sidernipype.datasets.choosing import (
     check_one_origin,
     choose_space,
@@ -15,9 +16,8 @@ from sidernipype.datasets.choosing import (
 )
 from sidernipype.datasets.labels import assign_labels, rename_conditions
 from sidernipype.datasets.maps import people_of
-from sidernipype.errors import DataError, UsageError, listing, raise_together
-from sidernipype.names import capitalized, match
-from sidernipype.options import Inputs, Options
+from sidernipype.utils.errors import DataError, UsageError, listing, raise_together
+from sidernipype.utils.names import capitalized, match
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from sidernipype.errors import DataError, listing
-from sidernipype.files import read_text
-from sidernipype.names import number_key
+from sidernipype.utils.errors import DataError, listing
+from sidernipype.utils.files import read_text
+from sidernipype.utils.names import number_key
 
 _SYNONYMS = {"participant_id": "subject", "participant": "subject", "task": "experiment"}
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from sidernipype.evaluation.recipe import Params, Recipe
-from sidernipype.learning.covariates import seen_maps
 from sidernipype.learning.fold import Array, Fit, Fold, decide
 from sidernipype.learning.scoring import score
 from sidernipype.learning.splits import is_stratified, split_people
+from sidernipype.learning.units import seen_maps
 
 
 @dataclass(frozen=True)

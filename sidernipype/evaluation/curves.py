@@ -7,10 +7,10 @@ import numpy as np
 from sidernipype.evaluation.crossval import Scheme, cross_scores, cross_validate
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.learning.fold import Array, Fold, decide, one_hot
-from sidernipype.learning.interior import interior_point
 from sidernipype.learning.kernels import base_kernel, spread
+from sidernipype.learning.methods.sider import published_kernel
 from sidernipype.learning.scoring import score
-from sidernipype.learning.sider import published_kernel
+from sidernipype.learning.solvers.interior import interior_point
 from sidernipype.learning.voting import vote
 
 POOL = 500

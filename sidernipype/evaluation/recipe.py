@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from sidernipype.config.methods import METHODS, Method
 from sidernipype.learning.fold import Array, Fit, Fold, decide
 from sidernipype.learning.nuisance import fit_without_covariates
 from sidernipype.learning.registry import function_of, parameters_of
 from sidernipype.learning.scoring import score
 from sidernipype.learning.splits import split_people
-from sidernipype.methods import METHODS, Method
 
 Params = dict[str, Any]
 

@@ -11,8 +11,8 @@ from sidernipype.learning.kernels import spread
 from sidernipype.learning.levels import Levels, between_people
 from sidernipype.learning.noise import noisiness
 from sidernipype.learning.nuisance import basis_of, fixed_effects, residuals
-from sidernipype.learning.ridge import Ridge
 from sidernipype.learning.scoring import class_weights, deviations
+from sidernipype.learning.solvers.ridge import Ridge
 
 _ENTRIES_AT_ONCE = 1 << 19
 

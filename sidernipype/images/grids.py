@@ -11,8 +11,8 @@ from isal import igzip
 from nibabel.affines import apply_affine
 from numpy.typing import NDArray as Array
 
-from sidernipype.errors import DataError
-from sidernipype.files import write_bytes
+from sidernipype.utils.errors import DataError
+from sidernipype.utils.files import write_bytes
 
 #: Affines that differ by rounding put a voxel within this distance of the same place.
 TOLERANCE_MM = 0.02

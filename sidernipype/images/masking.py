@@ -13,13 +13,13 @@ from numpy.typing import NDArray as Array
 from sidernipype.datasets.choosing import leave_out
 from sidernipype.datasets.maps import people_of
 from sidernipype.datasets.selection import Selection
-from sidernipype.errors import DataError, UserError, listing, raise_together
 from sidernipype.images import screening
 from sidernipype.images.grids import Grid, Surface, Volume, sampler
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.reading import MapFile, files_of, read_map
 from sidernipype.images.store import Store
-from sidernipype.images.threads import in_order
+from sidernipype.utils.errors import DataError, UserError, listing, raise_together
+from sidernipype.utils.threads import in_order
 
 #: The SIDeR paper's mask keeps the voxels that are empty in fewer maps than this.
 _PUBLISHED_MOST_EMPTY = 10

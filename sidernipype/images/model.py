@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from sidernipype.datasets.choosing import NATIVE_SPACES
-from sidernipype.errors import DataError, UsageError, UserError, listing, raise_together
-from sidernipype.files import read_json
 from sidernipype.images.grids import sampler
 from sidernipype.images.participant import sidecar_of
 from sidernipype.images.reading import MapFile, read_map
-from sidernipype.names import space_in, subject_key
+from sidernipype.utils.errors import DataError, UsageError, UserError, listing, raise_together
+from sidernipype.utils.files import read_json
+from sidernipype.utils.names import space_in, subject_key
 
 logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1

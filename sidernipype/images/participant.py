@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray as Array
 
 from sidernipype._version import __version__
-from sidernipype.errors import DataError, UserError
-from sidernipype.files import digest, require, stamp, write_json
 from sidernipype.images.first_level import read_confounds, z_maps
 from sidernipype.images.grids import Grid, Volume
 from sidernipype.images.reading import MapFile, inspect, read_map
+from sidernipype.utils.errors import DataError, UserError
+from sidernipype.utils.files import digest, require, stamp, write_json
 
 Job = dict[str, Any]
 _MAKER = "sidernipype"

@@ -13,10 +13,10 @@ import pandas as pd
 from isal import igzip
 from numpy.typing import NDArray as Array
 
-from sidernipype.errors import DataError, UserError, listing
-from sidernipype.files import require, stamp
 from sidernipype.images.grids import Grayordinates, Grid, Surface, Volume
-from sidernipype.names import match
+from sidernipype.utils.errors import DataError, UserError, listing
+from sidernipype.utils.files import require, stamp
+from sidernipype.utils.names import match
 
 
 class MapFile(NamedTuple):

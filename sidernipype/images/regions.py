@@ -8,10 +8,10 @@ import pandas as pd
 from numpy.typing import NDArray as Array
 
 from sidernipype.datasets.tables import read_table
-from sidernipype.errors import DataError, UsageError
 from sidernipype.images.grids import Grid, Volume
 from sidernipype.images.masking import read_regions
-from sidernipype.names import space_in
+from sidernipype.utils.errors import DataError, UsageError
+from sidernipype.utils.names import space_in
 
 _MOST_REGIONS = 5000
 _MOST_SPHERE_VOXELS = 5000

@@ -9,10 +9,10 @@ import numpy as np
 from isal.isal_zlib import crc32
 from numpy.typing import NDArray as Array
 
-from sidernipype.errors import UserError, raise_together
 from sidernipype.images.grids import Grid
 from sidernipype.images.reading import MapFile, read_map
-from sidernipype.images.threads import in_order
+from sidernipype.utils.errors import UserError, raise_together
+from sidernipype.utils.threads import in_order
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sidernipype.files import digest, stamp, write_bytes
+from sidernipype.utils.files import digest, stamp, write_bytes
 
 
 @contextmanager

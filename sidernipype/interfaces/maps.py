@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sidernipype import steps
-from sidernipype.analysis import Analysis
+from sidernipype.analysis import steps
+from sidernipype.analysis.analysis import Analysis
+from sidernipype.analysis.plan import make_plan
+from sidernipype.config.options import Options, checked
+from sidernipype.config.study import load_study
 from sidernipype.datasets.listed import LISTS, maps_from_lists
 from sidernipype.datasets.selection import Selection, select_listed
 from sidernipype.datasets.tables import to_tsv
-from sidernipype.errors import UsageError
-from sidernipype.files import digest, read_json, write_bytes, write_json
 from sidernipype.images.masking import mask_maps
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.participant import run_job
@@ -30,10 +31,9 @@ from sidernipype.interfaces.base import (
     save,
     traits,
 )
-from sidernipype.options import Options, checked
-from sidernipype.output import prepare
-from sidernipype.plan import make_plan
-from sidernipype.study import load_study
+from sidernipype.outputs.folder import prepare
+from sidernipype.utils.errors import UsageError
+from sidernipype.utils.files import digest, read_json, write_bytes, write_json
 
 
 def load_matrix(folder: str) -> Matrix:

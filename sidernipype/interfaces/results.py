@@ -4,18 +4,18 @@ import shutil
 from pathlib import Path
 from typing import Any
 
+from sidernipype.analysis.steps import Results
 from sidernipype.datasets.listed import flatten
 from sidernipype.datasets.tables import to_tsv
-from sidernipype.files import write_bytes
 from sidernipype.images.model import apply_model
 from sidernipype.interfaces.base import Directory, File, Spec, Step, TraitedSpec, load, save, traits
 from sidernipype.interfaces.decoding import AnalysisInputs
 from sidernipype.interfaces.maps import load_matrix
-from sidernipype.output import publish
-from sidernipype.reports.results import Outcome, write_results
-from sidernipype.reports.tables import Tables
-from sidernipype.reports.weights import ImageWriter
-from sidernipype.steps import Results
+from sidernipype.outputs.folder import publish
+from sidernipype.outputs.results import Outcome, write_results
+from sidernipype.outputs.tables import Tables
+from sidernipype.outputs.weights import ImageWriter
+from sidernipype.utils.files import write_bytes
 
 
 def _fresh(folder: Path) -> Path:

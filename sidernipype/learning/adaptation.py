@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from sidernipype.learning.covariates import seen_maps, spanning_maps
 from sidernipype.learning.domains import laplacian, mmd_columns, nearest_neighbor, self_label
 from sidernipype.learning.fold import Array, Count, Fit, Fold, Positive, Weight
 from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
-from sidernipype.learning.machine import Loss, fit_kernel, solve
+from sidernipype.learning.solvers.machine import Loss, fit_kernel, solve
+from sidernipype.learning.units import seen_maps, spanning_maps
 
 
 def _factor(matrix: Array) -> Array:

@@ -2,10 +2,10 @@
 
 from scipy import sparse
 
-from sidernipype.learning.covariates import find_units
 from sidernipype.learning.fold import Fit, Fold, Positive
 from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
-from sidernipype.learning.machine import fit_kernel
+from sidernipype.learning.solvers.machine import fit_kernel
+from sidernipype.learning.units import find_units
 
 
 def svm(

@@ -14,13 +14,13 @@ from sklearn.utils import Tags, assert_all_finite, check_array, check_random_sta
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
+from sidernipype.config.methods import METHODS
 from sidernipype.learning.encoding import codes_of, encode
 from sidernipype.learning.fold import Array, Design, Fit, Fold, decide
 from sidernipype.learning.kernels import block_product, default_gamma, gram_of, rbf
 from sidernipype.learning.nuisance import fit_without_covariates
 from sidernipype.learning.probabilities import likelihood_factor, probabilities
 from sidernipype.learning.registry import check_params, function_of, parameters_of
-from sidernipype.methods import METHODS
 
 _METADATA = {"subjects": True, "experiments": True, "runs": True, "covariates": True}
 _BLOCK_WIDTH, _SINGLE_FROM = 4096, 20_000

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sidernipype.learning.covariates import seen_maps, spanning_maps
 from sidernipype.learning.fold import Array, Fit, Fold, decide, one_hot
+from sidernipype.learning.units import seen_maps, spanning_maps
 
 
 def mmd_columns(fold: Fold, labels: Array | None = None) -> Array:

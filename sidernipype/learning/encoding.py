@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from sidernipype.errors import DataError, listing
 from sidernipype.learning.fold import Array
+from sidernipype.utils.errors import DataError, listing
 
 
 def codes_of(values: object) -> Array:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from sidernipype.learning.decoder import Decoder, Names
 from sidernipype.learning.fold import Array, Design, Fit, Fold
-from sidernipype.learning.msl import member_decisions
+from sidernipype.learning.methods.msl_ensemble import member_decisions
 from sidernipype.learning.voting import vote
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from sidernipype.learning.fold import Array, times
 from sidernipype.learning.levels import Levels
 from sidernipype.learning.mixed import Mixed
-from sidernipype.learning.ridge import Ridge
+from sidernipype.learning.solvers.ridge import Ridge
 
 
 def _apply(values: Array, matrices: Array) -> Array:

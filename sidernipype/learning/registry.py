@@ -8,9 +8,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from sidernipype.errors import UsageError, listing
+from sidernipype.config.methods import METHODS
 from sidernipype.learning.fold import Fit
-from sidernipype.methods import METHODS
+from sidernipype.utils.errors import UsageError, listing
 
 
 @cache

@@ -7,7 +7,7 @@ import numpy as np
 from sidernipype.learning.fold import Array, Fit, Fold, Positive, decide, one_hot
 from sidernipype.learning.kernels import KernelName, default_gamma, rbf, spread
 from sidernipype.learning.scoring import score
-from sidernipype.learning.solver import solve_hinge
+from sidernipype.learning.solvers.admm import solve_hinge
 from sidernipype.learning.splits import split_people
 from sidernipype.learning.voting import Voting, vote
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from sidernipype.learning.fold import Array, Fold, times
-from sidernipype.learning.ridge import Ridge, left_out_errors
+from sidernipype.learning.solvers.ridge import Ridge, left_out_errors
 
 #: Candidates. At 1, a source's map counts about as much as one of the target's.
 _TRUSTS = np.array([0, 0.125, 0.25, 0.5, 1, 2])[:, None]

@@ -7,7 +7,6 @@ import numpy as np
 from annotated_types import Interval
 from scipy import linalg
 
-from sidernipype.learning.covariates import published_columns, seen_maps
 from sidernipype.learning.domains import (
     label_kernel,
     laplacian,
@@ -17,7 +16,8 @@ from sidernipype.learning.domains import (
 )
 from sidernipype.learning.fold import Array, Count, Fit, Fold, Positive, Weight
 from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
-from sidernipype.learning.machine import fit_kernel
+from sidernipype.learning.solvers.machine import fit_kernel
+from sidernipype.learning.units import published_columns, seen_maps
 
 Classifier = Literal["svm", "nearest"]
 

@@ -4,13 +4,13 @@ from dataclasses import asdict
 from typing import Any
 
 from sidernipype import interfaces
-from sidernipype.analysis import Analysis, method_params, requested_methods
+from sidernipype.analysis.analysis import Analysis, method_params, requested_methods
+from sidernipype.analysis.plan import memory_of
+from sidernipype.config.methods import METHODS
+from sidernipype.config.options import Options, Resources, checked
+from sidernipype.config.resources import Budget, memory_needed
 from sidernipype.datasets.listed import LISTS
 from sidernipype.evaluation.permutations import redraws_folds
-from sidernipype.methods import METHODS
-from sidernipype.options import Options, Resources, checked
-from sidernipype.plan import memory_of
-from sidernipype.resources import Budget, memory_needed
 from sidernipype.workflows.nodes import Node, Workflow, identity, job, merged, quick
 
 _FITS = {

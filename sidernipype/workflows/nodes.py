@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from sidernipype.config.resources import GB, memory_needed
 from sidernipype.interfaces.base import Step, offline
-from sidernipype.resources import GB, memory_needed
 
 with offline():
     from nipype import IdentityInterface, Merge, Node, Workflow

@@ -13,12 +13,12 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from sidernipype import errors
-from sidernipype.errors import OutputError, UsageError
-from sidernipype.files import read_text, write_bytes
+from sidernipype.config.options import Resources
+from sidernipype.config.resources import GB, Budget
 from sidernipype.interfaces.base import offline
-from sidernipype.options import Resources
-from sidernipype.resources import GB, Budget
+from sidernipype.utils import errors
+from sidernipype.utils.errors import OutputError, UsageError
+from sidernipype.utils.files import read_text, write_bytes
 
 with offline():
     from nipype.pipeline import plugins
@@ -173,7 +173,7 @@ def _plain(error: Exception) -> BaseException | None:
     """Nipype hands back a node's error as the text of its traceback. Find ours in it."""
     if isinstance(error, errors.UserError):
         return error
-    if found := re.search(r"(?ms)^(\t?)sidernipype\.errors\.(\w+): (.*)", str(error)):
+    if found := re.search(r"(?ms)^(\t?)sidernipype\.utils\.errors\.(\w+): (.*)", str(error)):
         return getattr(errors, found[2])(found[3].replace(f"\n{found[1]}", "\n").strip())
     if found := re.search(
         rf"\[Errno (?:{_FULL})\].*|OSError: \d+ requested and \d+ written", str(error)

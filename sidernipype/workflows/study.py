@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from sidernipype import interfaces
+from sidernipype.analysis.plan import Plan, make_plan, memory_of
+from sidernipype.config.options import Resources, build, names_of
+from sidernipype.config.resources import GB, Budget
+from sidernipype.config.study import load_study
 from sidernipype.datasets.listed import LISTS
 from sidernipype.images.reading import files_of
-from sidernipype.options import Resources, build, names_of
-from sidernipype.output import check_output
-from sidernipype.plan import Plan, make_plan, memory_of
-from sidernipype.resources import GB, Budget
-from sidernipype.study import load_study
+from sidernipype.outputs.folder import check_output
 from sidernipype.workflows.decoding import add_analysis
 from sidernipype.workflows.nodes import Workflow, identity, job, merged, quick
 

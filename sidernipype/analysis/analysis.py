@@ -1,0 +1,283 @@
+"""One analysis, checked and encoded: its maps, its design, and what will be run on it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import ceil
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sidernipype.config.methods import METHODS, MSL_PAPER, REFERENCES
+from sidernipype.config.options import Options
+from sidernipype.datasets.checks import check_people
+from sidernipype.datasets.covariates import covariate_table, site_table
+from sidernipype.datasets.families import family_names
+from sidernipype.datasets.maps import people_of
+from sidernipype.datasets.selection import Selection
+from sidernipype.evaluation.crossval import Scheme
+from sidernipype.evaluation.permutations import smallest_p
+from sidernipype.evaluation.recipe import Recipe
+from sidernipype.images.matrix import Matrix
+from sidernipype.learning.encoding import codes_of, encode
+from sidernipype.learning.fold import Array, Design, Fold, decide, group_codes
+from sidernipype.learning.levels import BETWEEN_FROM, between_shares
+from sidernipype.learning.likeness import joined
+from sidernipype.learning.nuisance import unexplained_share
+from sidernipype.learning.registry import check_params
+from sidernipype.utils.errors import DataError, UsageError, listing
+from sidernipype.utils.names import match
+
+DEFAULT_PERMUTATIONS = 1000
+#: With less of the label than this left over by the covariates, nothing is left to decode.
+_LEAST_UNEXPLAINED = 0.01
+_NO_GRAM = np.empty((0, 0))
+
+
+def requested_methods(options: Options) -> list[str]:
+    names = [match(name, [*METHODS, "all"]) or name for name in options.method]
+    if unknown := [name for name in names if name not in (*METHODS, "all")]:
+        raise UsageError(f"--method: there is no {listing(unknown)}. There are {listing(METHODS)}.")
+    return list(METHODS if "all" in names else dict.fromkeys(names))
+
+
+def method_params(options: Options) -> dict[str, dict[str, Any]]:
+    """Checked parameters by method. `sider-alone` has those of `sider`, unless it has its own."""
+    params: dict[str, dict[str, Any]] = {name: {} for name in METHODS}
+    for key, value in options.param.items():
+        method, _, name = key.partition(".")
+        if method not in {*requested_methods(options), *REFERENCES} or not name:
+            raise UsageError(f"--param {key}: write METHOD.NAME=VALUE, for a method in --method.")
+        params[method] |= check_params(method, {name: value})
+    return params | {"sider-alone": params["sider"] | params["sider-alone"]}
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """Building one raises if its maps cannot give a meaningful score."""
+
+    selection: Selection
+    options: Options
+
+    def __post_init__(self) -> None:
+        families = pd.Series(self.families[: len(self.target_maps)], self.target_maps.index)
+        check_people(self.selection, families, self.options.folds is not None)
+        self._check_confounding()
+        _ = self.recipes, self.scheme
+
+    @cached_property
+    def maps(self) -> pd.DataFrame:
+        """The maps in use, in the order of the matrix's rows."""
+        return self.selection.used.reset_index(drop=True)
+
+    @cached_property
+    def target_maps(self) -> pd.DataFrame:
+        return self.selection.labelled_target
+
+    @property
+    def classes(self) -> list[str]:
+        """By number. Of two conditions the first is class 1, so that positive values favour it."""
+        conditions = self.selection.conditions
+        return conditions[::-1] if len(conditions) == 2 else conditions
+
+    def predictions(self, decisions: Array) -> Array:
+        """(n, c) decisions to the names of conditions, or to numbers."""
+        predicted = decide(decisions, len(self.classes) or None)
+        return np.array(self.classes)[predicted] if self.classes else predicted
+
+    @property
+    def published(self) -> bool:
+        return self.options.preset == "published"
+
+    @cached_property
+    def covariates(self) -> pd.DataFrame:
+        return covariate_table(self.maps, self.options)
+
+    @cached_property
+    def groupings(self) -> pd.DataFrame:
+        """The sites, and any categorical covariate that groups people as a site does."""
+        people, known = people_of(self.maps), self.covariates[: len(self.target_maps)]
+        categories = [c for c in known if known[c].dtype == object]
+        constant = [c for c in categories if known[c].groupby(people).nunique().max() == 1]
+        return site_table(self.maps, self.options.label_column).assign(**self.covariates[constant])
+
+    @cached_property
+    def families(self) -> Array:
+        """A number for each map, shared by relatives and by people whose maps are alike."""
+        people, pairs = pd.Series(codes_of(people_of(self.maps))), [np.empty((0, 2), int)]
+        names = [family_names(self.maps, self.options)]
+        if self.options.groups_relatives and "_alike" in self.maps:
+            names.append(self.maps["_alike"])
+        for name in names:
+            pairs.append(np.c_[people, people.groupby(name).transform("min")][name != ""])
+        return joined(people.max() + 1, np.vstack(pairs))[people]
+
+    def _check_confounding(self) -> None:
+        """Refuse a label that a site or the covariates determine, wholly or in one contrast."""
+        fold, table = self.target_fold(), self.groupings.assign(**self.covariates)
+        table = table[: fold.n_train]
+        # Where the site is no covariate, a blank says nothing.
+        names = [c for c in table if c in self.covariates or table[c].all()]
+        for chosen in [[name] for name in names] + [names] * (len(names) > 1):
+            if unexplained_share(fold, encode(table[chosen])) < _LEAST_UNEXPLAINED:
+                raise DataError(
+                    f"In '{self.selection.name}', {listing(chosen)} determines the label"
+                    f"{', or one side of it' * (len(self.classes) > 2)}: a score would only show "
+                    f"that the values of {listing(chosen)} differ. Add maps that break the tie."
+                )
+
+    @cached_property
+    def skeleton(self) -> Fold:
+        """All maps, the unlabelled ones to be predicted; without a Gram matrix."""
+        maps = self.maps
+        text = maps["_label"][maps["_label"] != ""]
+        labels = text.map(self.classes.index) if self.classes else text.map(float)
+        sites = (codes_of(column) for _, column in self.groupings.items())
+        design = Design.of(
+            len(maps),
+            people=codes_of(people_of(maps)),
+            families=self.families,
+            experiments=codes_of(maps["_source"]),
+            runs=codes_of(maps["session"] + "/" + maps["run"]),
+            sites=group_codes(np.zeros(len(maps), int), *sites),
+            target=(maps["_source"] == "").to_numpy(bool),
+            covariates=encode(self.covariates, len(labels)),
+        )
+        return Fold(
+            _NO_GRAM,
+            np.arange(len(maps)),
+            design,
+            labels.to_numpy(int if self.classes else float)[:, None],
+            len(self.classes) or None,
+        )
+
+    def follows_paper(self, method: str) -> bool:
+        """Beside the MSL paper's methods, which have no such rows, the references keep our defaults."""
+        of_msl_paper = MSL_PAPER.issuperset(self.requested)
+        return self.published and not (of_msl_paper and method not in MSL_PAPER)
+
+    def pools(self, method: str) -> bool:
+        """Whether this method's voxels are standardised over all experiments, as in the paper."""
+        uses_sources = self.selection.sources and METHODS[method].sources != "ignored"
+        return self.follows_paper(method) and bool(uses_sources)
+
+    def fold_on(self, method: str, gram: Array = _NO_GRAM, voxels: Array | None = None) -> Fold:
+        published = self.follows_paper(method)
+        return replace(self.skeleton, all_gram=gram, all_voxels=voxels, published=published)
+
+    def fold(self, matrix: Matrix, method: str) -> Fold:
+        pooled = self.pools(method)
+        voxels = (
+            np.vstack([b.T for b in matrix.blocks(pooled)])
+            if METHODS[method].has("voxels")
+            else None
+        )
+        return self.fold_on(method, np.load(matrix.gram_file(pooled)), voxels)
+
+    def target_fold(self, matrix: Matrix | None = None) -> Fold:
+        """The target's labelled maps alone; with their Gram matrix, if `matrix` is given."""
+        fold = self.skeleton.only(self.skeleton.train & self.skeleton.design.target)
+        return replace(fold, all_gram=np.load(matrix.gram_file(False), "r")) if matrix else fold
+
+    @cached_property
+    def between_shares(self) -> Array:
+        fold = self.target_fold()
+        return between_shares(fold.labels[:, 0], fold.design.people, fold.n_classes)
+
+    @property
+    def between(self) -> bool:
+        """Whether the label, or one side of it, belongs to the person."""
+        return bool(self.between_shares.max() >= BETWEEN_FROM)
+
+    @cached_property
+    def n_people(self) -> int:
+        return people_of(self.target_maps).nunique()
+
+    @property
+    def n_families(self) -> int:
+        return len(np.unique(self.families[: len(self.target_maps)]))
+
+    @cached_property
+    def requested(self) -> list[str]:
+        """The methods that were asked for; of `all`, those that apply."""
+        return list(filter(self.runs, requested_methods(self.options)))
+
+    @cached_property
+    def references(self) -> list[str]:
+        """The rows that always stand beside them."""
+        wanted = [r for r in REFERENCES if r != "sider-alone" or self.selection.sources]
+        return [name for name in wanted if name not in self.requested and not self._obstacle(name)]
+
+    @cached_property
+    def recipes(self) -> dict[str, Recipe]:
+        return {name: self.recipe(name) for name in [*self.requested, *self.references]}
+
+    def runs(self, method: str) -> bool:
+        """False for a method that `all` passes over."""
+        return not (match("all", self.options.method) and self._obstacle(method))
+
+    def recipe(self, method: str) -> Recipe:
+        if obstacle := self._obstacle(method):
+            raise UsageError(
+                f"--method {method} cannot run on '{self.selection.name}': {obstacle}."
+            )
+        params = method_params(self.options)[method]
+        if not self.classes and params.get("loss", "square") not in ("square", "auto"):
+            raise UsageError(f"--param {method}.loss: a number is predicted with the square loss.")
+        searches = self.follows_paper(method) and method not in MSL_PAPER
+        search = self.options.search or ("coordinate" if searches else "none")
+        return Recipe(method, params, search, self.options.random_seed)
+
+    @cached_property
+    def scheme(self) -> Scheme:
+        folds = self.options.folds
+        papers = {name in MSL_PAPER for name in self.requested if name not in REFERENCES[1:]}
+        if self.published and folds is None and True in papers:
+            if False in papers:
+                raise UsageError(
+                    "--preset published: the two papers use different folds, and all methods share "
+                    "theirs. Choose with --folds."
+                )
+            folds = "loso"
+        n, who = self.n_families, "subjects" if self.n_families == self.n_people else "families"
+        n_folds = n if folds == "loso" else folds or min(5, n)
+        if n_folds > n:
+            raise UsageError(
+                f"--folds {n_folds}: '{self.selection.name}' has {n} {who}. Use fewer folds."
+            )
+        if n - ceil(n / n_folds) < 2:
+            raise DataError(f"--folds {n_folds} leaves too few {who} to train on. Use more folds.")
+        repeats = 1 if n_folds == n else self.options.repeats or 10
+        return Scheme(n_folds, repeats, self.options.random_seed)
+
+    def n_permutations(self, method: str) -> int:
+        if method not in self.requested:
+            return 0
+        if self.options.permutations is not None:
+            return self.options.permutations
+        cheap = METHODS[method].has("batched") and self.recipes[method].search == "none"
+        return DEFAULT_PERMUTATIONS * cheap
+
+    @property
+    def n_sphere_permutations(self) -> int:
+        return (
+            DEFAULT_PERMUTATIONS if self.options.permutations is None else self.options.permutations
+        )
+
+    def smallest_p(self, method: str) -> float:
+        return smallest_p(self.recipes[method].restrict(self.skeleton), self.n_permutations(method))
+
+    def _obstacle(self, name: str) -> str:
+        method = METHODS[name]
+        if method.sources == "required" and not self.selection.sources:
+            return "it needs a source. Add --source"
+        if not self.classes and not method.has("regresses"):
+            return "it cannot predict a number. Use sider or svm"
+        one_each = self.between_shares.min() > 1 - 1e-9 if self.classes else self.between
+        if method.has("paired") and one_each:
+            return "it needs several conditions per person, and each has one. Use sider or svm"
+        if method.has("paired") and name != "svm-centered":
+            kinds = self.target_maps.groupby(people_of(self.target_maps))["_label"].nunique()
+            if (kinds == len(self.classes)).mean() <= 0.5:
+                return "most subjects lack a condition, and it needs them all. Use sider"
+        return ""

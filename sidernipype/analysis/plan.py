@@ -1,0 +1,162 @@
+"""Everything that can be found out, and found wrong, before any long work."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from sidernipype.analysis.analysis import Analysis, method_params
+from sidernipype.config.methods import METHODS
+from sidernipype.config.options import Inputs
+from sidernipype.config.resources import memory_needed
+from sidernipype.config.study import Study
+from sidernipype.datasets.catalogue import Catalogue
+from sidernipype.datasets.checks import check_listed_once
+from sidernipype.datasets.choosing import usable
+from sidernipype.datasets.jobs import jobs_by_subject
+from sidernipype.datasets.selection import check_problems
+from sidernipype.images.participant import Job, check_job, earlier_settings, pending
+from sidernipype.images.reading import inspect
+from sidernipype.utils.errors import UsageError, UserError, raise_together
+from sidernipype.utils.files import require
+
+#: What a map that is still to be made is taken to hold: a brain at 2 mm.
+_TYPICAL_BYTES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    study: Study
+    found: pd.DataFrame  # every map
+    maps: pd.DataFrame  # the selected ones
+    jobs: list[list[Job]]  # by subject, those with something left to do
+    analyses: list[Analysis]
+
+    def inputs(self) -> list[Any]:
+        """Every file and folder that the run reads and did not make."""
+        inputs, options = self.study.inputs, [analysis.options for analysis in self.analyses]
+        given = [
+            self.study.path,
+            *inputs.derivatives,
+            *inputs.dataset.values(),
+            inputs.bids_filter_file,
+        ]
+        given += [e.path for e in self.study.experiments.values()]
+        given += [path for o in options for path in (o.mask, *o.atlas)]
+        return [*filter(None, given), *self.maps["path"][self.maps["_job"] == ""]]
+
+    def disk_needed(self) -> int:
+        """Roughly: each map once as read, and once in each analysis's matrix."""
+        matrices = sum(matrix_bytes(a) + 8 * len(a.maps) ** 2 for a in self.analyses)
+        return matrices + sum(map(_map_bytes, set(self.maps["path"]))) * bool(self.analyses)
+
+
+def _map_bytes(path: str) -> int:
+    """Compression removes about what masking does; a plain volume is mostly empty."""
+    if not os.path.exists(path):
+        return _TYPICAL_BYTES
+    return os.path.getsize(path) // (
+        3 if path.endswith((".nii", ".img")) and "dscalar" not in path else 1
+    )
+
+
+def matrix_bytes(analysis: Analysis) -> int:
+    return len(analysis.maps) * _map_bytes(analysis.maps["path"].iloc[0])
+
+
+def memory_of(analysis: Analysis) -> int:
+    holds_voxels = analysis.options.searchlight or any(
+        METHODS[m].has("voxels") for m in analysis.recipes
+    )
+    return memory_needed(len(analysis.maps), matrix_bytes(analysis) if holds_voxels else 0)
+
+
+def make_plan(study: Study, output_dir: Path, level: str = "group", thorough: bool = False) -> Plan:
+    """`thorough` also opens each finished map's header, which a real run leaves to its one reading."""
+    for _, options in study.analyses:
+        method_params(options)
+    if level == "group":  # first-level options that are not given stay as `participant` had them
+        earlier = earlier_settings(output_dir)
+        unset = [name for name in earlier if getattr(study.inputs, name) == getattr(Inputs(), name)]
+        study = replace(study, inputs=replace(study.inputs, **{n: earlier[n] for n in unset}))
+    catalogue = Catalogue(study, output_dir)
+    try:
+        return _plan(catalogue, level, thorough)
+    except UsageError as error:  # a dry run is how users learn what they can ask for
+        raise (
+            UsageError(f"{error}\n\n{_inventory(catalogue.maps)}") if thorough else error
+        ) from None
+
+
+def _plan(catalogue: Catalogue, level: str, thorough: bool) -> Plan:
+    selections = catalogue.analyses() if level == "group" else []
+    maps = (
+        pd.concat([s.used for s, _ in selections])
+        if selections
+        else usable(catalogue.participant_maps())
+    )
+    problems: list[UserError] = [*check_problems(maps)]
+    good = maps[maps["_problem"] == ""]
+    jobs = [[job for job in map(pending, own) if job["outputs"]] for own in jobs_by_subject(good)]
+    problems += [problem for own in jobs for job in own for problem in check_job(job)]
+    problems += _broken([p for _, o in selections for p in (o.mask, *o.atlas) if p], inspect)
+    finished = good[good["_job"] == ""]
+    files = [path for path in dict.fromkeys([*finished["path"], *finished["_right"]]) if path]
+    if problems or thorough or any(jobs) or _broken(files, require):
+        problems += _broken(files, inspect)
+    raise_together(problems)
+    for selection, _ in selections:
+        check_listed_once(selection.used)
+    analyses = [Analysis(selection, options) for selection, options in selections]
+    return Plan(catalogue.study, catalogue.maps, maps, list(filter(None, jobs)), analyses)
+
+
+def _broken(paths: list, check: Any) -> list[UserError]:
+    problems = []
+    for path in paths:
+        try:
+            check(path)
+        except UserError as problem:
+            problems.append(problem)
+    return problems
+
+
+def _inventory(maps: pd.DataFrame) -> str:
+    found = maps.assign(
+        space=maps["space"].replace("", "not stated"),
+        condition=maps["condition"].replace("", "(none)"),
+        statistic=maps["_stat"],
+    )
+    groups = found.groupby(["dataset", "experiment", "condition", "space", "statistic"])
+    counts = groups.agg(subjects=("subject", "nunique"), maps=("path", "size")).reset_index()
+    return f"Found:\n{counts.to_string(index=False)}"
+
+
+def describe(plan: Plan) -> str:
+    """What `--dry-run` prints."""
+    lines = [_inventory(plan.found), ""]
+    if n_maps := sum(len(job["outputs"]) for own in plan.jobs for job in own):
+        lines.append(f"Would make {n_maps} maps of {len(plan.jobs)} subjects.")
+    elif not plan.analyses:
+        lines.append("All maps exist already.")
+    for analysis in plan.analyses:
+        selection, scheme = analysis.selection, analysis.scheme
+        lines += [
+            f"Would run {selection.name}: {' / '.join(selection.conditions) or analysis.options.label_column}"
+            f" in {analysis.n_people} subjects, {len(analysis.maps)} maps",
+            f"  sources: {', '.join(selection.sources) or 'none'}",
+            f"  covariates: {', '.join(analysis.covariates) or 'none'}",
+            f"  families: {analysis.n_families}",
+            f"  methods: {', '.join(analysis.recipes)}",
+            f"  {scheme.n_folds} folds × {scheme.repeats} repeats, "
+            f"{max(map(analysis.n_permutations, analysis.requested))} permutations",
+            *_left_out(selection.maps),
+        ]
+    return "\n".join(lines if plan.analyses else lines + _left_out(plan.found))
+
+
+def _left_out(maps: pd.DataFrame) -> list[str]:
+    reasons = maps["_reason"][maps["_reason"] != ""].value_counts()
+    return [f"  left out: {count} maps: {reason}" for reason, count in reasons.items()]

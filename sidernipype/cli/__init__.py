@@ -1,0 +1,5 @@
+"""The commands `sidernipype` and `sidernipype-apply`."""
+
+from sidernipype.cli.commands import apply, main
+
+__all__ = ["apply", "main"]

@@ -1,0 +1,67 @@
+"""The commands. Anything heavy is imported only after the arguments have been read."""
+
+import io
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from sidernipype.cli.parser import apply_parser, main_parser
+from sidernipype.utils.errors import UserError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    return _guarded(lambda: _decode(vars(main_parser().parse_args(argv))))
+
+
+def apply(argv: Sequence[str] | None = None) -> int:
+    return _guarded(lambda: _apply(**vars(apply_parser().parse_args(argv))))
+
+
+def _guarded(command: Callable[[], None]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may not know every character
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        command()
+    except UserError as error:
+        print(f"sidernipype: error: {error}", file=sys.stderr)
+        return error.exit_code
+    except KeyboardInterrupt:
+        print("sidernipype: stopped.", file=sys.stderr)
+        return 130
+    return 0
+
+
+def _decode(options: dict[str, Any]) -> None:
+    from sidernipype.cli.process import own_process
+
+    with own_process():
+        from sidernipype.workflows.run import run_level
+
+        positionals = [options.pop(name) for name in ("input", "output_dir", "level")]
+        results = run_level(*positionals, options)  # type: ignore[call-arg]
+    if isinstance(results, str):
+        print(results)
+        return
+    from sidernipype.cli.terminal import summary
+
+    print(summary(results.scores))
+    print(f"\nReport: {results.report}")
+
+
+def _apply(model: str, maps: list[str], center: bool) -> None:
+    from pathlib import Path
+
+    from sidernipype.datasets.listed import read_maps_table
+    from sidernipype.datasets.maps import people_of
+    from sidernipype.datasets.tables import to_tsv
+    from sidernipype.images.model import apply_model
+    from sidernipype.images.reading import files_of
+
+    if len(maps) == 1 and maps[0].lower().endswith((".tsv", ".csv", ".txt")):
+        table = read_maps_table(Path(maps[0]), needs_condition=False)
+        people = list(people_of(table) + "/" + table["experiment"])
+        predictions = apply_model(model, files_of(table), people if center else None)
+        predictions.insert(1, "subject", table["subject"])
+    else:
+        predictions = apply_model(model, maps, [""] * len(maps) if center else None)
+    print(to_tsv(predictions).decode(), end="")

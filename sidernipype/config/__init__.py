@@ -1,0 +1,1 @@
+"""Options, presets, the study file and resources."""

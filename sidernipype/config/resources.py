@@ -1,0 +1,99 @@
+"""What this job may use, and what an analysis will need."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from sidernipype.config.options import Resources
+from sidernipype.utils.errors import DataError, UsageError
+
+MOST_MAPS = 20_000
+GB = 1 << 30
+#: From this many maps on, a fit gains from threads.
+_THREADED_FROM = 1000
+
+
+@dataclass(frozen=True)
+class Budget:
+    cpus: int
+    threads: int
+    memory: int
+
+    @classmethod
+    def of(cls, resources: Resources) -> "Budget":
+        cpus = resources.nprocs or max(_allowed_cpus(), 1)
+        threads = resources.omp_nthreads or 8
+        # A cluster's nodes are not bound by the machine that submits to them.
+        threads = threads if resources.slurm and resources.omp_nthreads else min(threads, cpus)
+        memory = (
+            _bytes(resources.mem)
+            if resources.mem
+            else 1 << 50
+            if resources.slurm
+            else _free_memory()
+        )
+        return cls(cpus, threads, memory)
+
+    def threads_for(self, n_maps: int) -> int:
+        return self.threads if n_maps >= _THREADED_FROM else 1
+
+    def check(self, name: str, n_maps: int, needed: int) -> None:
+        if n_maps > MOST_MAPS:
+            raise DataError(
+                f"'{name}' has {n_maps:,} maps, and the limit is {MOST_MAPS:,}. Combine trials or runs."
+            )
+        if needed > self.memory:
+            raise UsageError(
+                f"'{name}' needs about {needed / GB:.2f} GB for its {n_maps:,} maps, and there are "
+                f"{self.memory / GB:.2f} GB. Raise --mem, free some memory, or use fewer maps."
+            )
+
+
+def memory_needed(n_maps: int, voxel_bytes: int = 0) -> int:
+    """Of one step: the interpreter, eight n × n matrices, the permutations, and any voxels it holds."""
+    return 300_000_000 + 64 * n_maps**2 + 100_000 * n_maps + 3 * voxel_bytes
+
+
+def _bytes(size: str) -> int:
+    if not (parts := re.fullmatch(r"(\d+(?:\.\d+)?)\s*(?:([KMGT])I?B?)?", size.strip().upper())):
+        raise UsageError(f"--mem {size}: write megabytes, or a number with a unit, as in 8G.")
+    return int(float(parts[1]) * 1024 ** (1 + "KMGT".index(parts[2] or "M")))
+
+
+def _cgroup(*names: str) -> list[int]:
+    """The numbers in the first of these control-group files that exists; none if unlimited."""
+    for name in names:
+        if (path := Path("/sys/fs/cgroup", name)).exists():
+            words = path.read_text().split()
+            return [int(word) for word in words] if words[0].isdigit() else []
+    return []
+
+
+def _allowed_cpus() -> int:
+    limits = [
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    ]
+    if (
+        len(
+            quota := _cgroup("cpu.max")
+            or _cgroup("cpu/cpu.cfs_quota_us") + _cgroup("cpu/cpu.cfs_period_us")
+        )
+        == 2
+    ):
+        limits.append(quota[0] // quota[1])
+    if (granted := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdigit():
+        limits.append(int(granted))
+    return min(limits)
+
+
+def _free_memory() -> int:
+    limits = [
+        psutil.virtual_memory().available,
+        *_cgroup("memory.max", "memory/memory.limit_in_bytes"),
+    ]
+    if (granted := os.environ.get("SLURM_MEM_PER_NODE", "")).isdigit() and int(granted):
+        limits.append(int(granted) << 20)
+    return min(limits)

@@ -1,0 +1,177 @@
+"""FSL FEAT folders: first-level runs, and higher levels that combine one subject's runs."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from sidernipype.datasets.folders import Folders, named_in
+from sidernipype.datasets.jobs import job_columns
+from sidernipype.datasets.maps import Row
+from sidernipype.utils.errors import DataError
+from sidernipype.utils.files import require
+
+_FSL_TEMPLATE = "MNI152NLin6Asym"
+
+
+def feat_rows(folders: list[Path], root: Path) -> Iterator[Row]:
+    names = Folders(folders, root)
+    finished = [folder for folder in folders if any(folder.glob("stats/zstat*")) or _copes(folder)]
+    # FEAT adds a + to the name of each rerun.
+    latest = {
+        _without_pluses(folder): folder for folder in sorted(finished, key=lambda f: len(f.name))
+    }
+    for folder in folders:
+        rerun = latest.get(_without_pluses(folder), folder)
+        if folder not in finished:
+            reason = "FEAT did not finish: there is no z-map"
+            yield names.describe(folder) | {"path": str(folder), "condition": "", "_reason": reason}
+            continue
+        higher = _copes(folder) or (folder / "design.lev").exists()
+        reason = f"rerun as {rerun.name}" if rerun != folder else ""
+        for row in (_higher_level if higher else _first_level)(folder, names):
+            yield row | {"_stat": "z", "_reason": reason or row.get("_reason", "")}
+
+
+def _without_pluses(folder: Path) -> Path:
+    return folder.with_name(folder.stem.rstrip("+") + folder.suffix)
+
+
+def _copes(folder: Path) -> list[Path]:
+    return sorted(folder.glob("cope*.feat"))
+
+
+def _text(path: Path) -> str:
+    return require(path).read_text("utf-8", "replace")
+
+
+def _settings(folder: Path) -> dict[str, str]:
+    path = folder / "design.fsf"
+    return dict(re.findall(r'(?m)^set (\S+) "?(.*?)"?\s*$', _text(path))) if path.exists() else {}
+
+
+def _matrix(path: Path) -> np.ndarray:
+    try:
+        return np.loadtxt(_text(path).split("/Matrix")[-1].splitlines(), ndmin=2)
+    except ValueError:
+        raise DataError(f"{path} holds no matrix of numbers. Copy it again.") from None
+
+
+def _zstats(folder: Path) -> dict[int, Path]:
+    files = sorted(folder.glob("stats/zstat*"))
+    hits = ((re.fullmatch(r"zstat(\d+)\.(nii|nii\.gz|img)", path.name), path) for path in files)
+    return dict(sorted((int(hit[1]), path) for hit, path in hits if hit))
+
+
+def _image(stem: Path) -> Path | None:
+    return next(iter(sorted(stem.parent.glob(f"{stem.name}.nii*"))), None)
+
+
+def registration(folder: Path) -> dict[str, Path | None] | None:
+    """The files that take a run to standard space; none if it is there, None if there is no way.
+
+    A warp comes first: FEAT writes the linear matrix beside it, which would drop it in silence.
+    """
+    reg = folder / "reg"
+    standard = _image(reg / "standard") or reg / "standard.nii.gz"
+    if warp := _image(reg / "example_func2standard_warp"):
+        return {"standard": standard, "warp": warp}
+    if warp := _image(reg / "highres2standard_warp"):
+        return {"standard": standard, "warp": warp, "matrix": reg / "example_func2highres.mat"}
+    linear = reg / "example_func2standard.mat"
+    if not linear.exists():
+        return None
+    if np.allclose(_matrix(linear), np.eye(4)):  # faked, after preprocessing elsewhere
+        return {}
+    return {"standard": standard, "matrix": linear}
+
+
+def is_native_zstat(path: str) -> bool:
+    """Whether a file is a first-level image that FEAT has yet to move to standard space."""
+    if not re.search(r"\.feat/stats/[^/]+$", path):
+        return False
+    folder = Path(path).parents[1]
+    return _settings(folder).get("fmri(level)") == "1" and registration(folder) != {}
+
+
+def _first_level(folder: Path, names: Folders) -> Iterator[Row]:
+    settings, files, zstats = _settings(folder), registration(folder), _zstats(folder)
+    row = names.describe(
+        folder, settings.get("feat_files(1)", ""), settings.get("fmri(outputdir)", "")
+    )
+    if files is None:
+        row["_problem"] = (
+            "has no registration to standard space. Run FEAT's registration, or drop it"
+        )
+    elif files:
+        template = Path(settings.get("fmri(regstandard)", "MNI152")).name
+        row["space"] = _FSL_TEMPLATE if template.startswith("MNI152") else ""
+    design = _text(folder / "design.con") if (folder / "design.con").exists() else ""
+    titles = dict(re.findall(r'(?m)^/ContrastName(\d+)[ \t]+"?(.*?)"?[ \t]*$', design))
+    inputs = {**(files or {}), **{f"map{number}": path for number, path in zstats.items()}}
+    for number in zstats:
+        name = titles.get(str(number)) or settings.get(f"fmri(conname_real.{number})", "").strip()
+        job = job_columns("feat", folder, inputs, f"map{number}")
+        yield row | job | {"path": str(folder), "condition": name or f"zstat{number}"}
+
+
+def _higher_level(folder: Path, names: Folders) -> Iterator[Row]:
+    for cope in _copes(folder) or [folder]:
+        settings = _settings(cope) or _settings(folder)
+        weights = _matrix(cope / "design.con") @ np.linalg.pinv(_matrix(cope / "design.mat"))
+        lower = [settings.get(f"feat_files({i + 1})", "") for i in range(weights.shape[1])]
+        level = cope / "design.lev"
+        name = level.read_text("utf-8", "replace").strip() if level.exists() else ""
+        for number, path in _zstats(cope).items():
+            own = weights[number - 1]
+            used = [text for text, weight in zip(lower, own) if abs(weight) > 1e-6 * abs(own).max()]
+            row = _combined(folder, names, used, lower)
+            if (own < -1e-6 * abs(own).max()).any():
+                row["_reason"] = "a difference between runs or people, not a map of one subject"
+            yield (
+                row
+                | job_columns("feat", path, {"map": path}, "map")
+                | {
+                    "path": str(path),
+                    "condition": name or cope.stem,
+                    "space": row["space"] or _template_of(path),
+                    "_level": "higher",
+                }
+            )
+
+
+def _combined(folder: Path, names: Folders, used: list[str], lower: list[str]) -> Row:
+    """A higher-level map has the entities that all the runs in it share, whatever its own name."""
+    entities = [named_in(text) for text in used]
+    if (
+        not all("subject" in found for found in entities)
+        and len({Path(t).parent for t in lower}) > 1
+    ):
+        for found, text in zip(entities, used):  # no sub- anywhere: each person has a folder
+            found.setdefault("subject", Path(text).parent.name)
+    shared = (
+        {k: v for k, v in entities[0].items() if all(e.get(k) == v for e in entities)}
+        if used
+        else {}
+    )
+    row = names.describe(folder) | {"run": ""}
+    row |= {name: shared[name] for name in ("session", "experiment", "space") if name in shared}
+    if "subject" in shared:
+        row["subject"] = f"sub-{shared['subject']}"
+    elif any("subject" in found for found in entities):
+        row |= {
+            "subject": "",
+            "_reason": "a contrast that spans people is not a map of one subject",
+        }
+    return row
+
+
+def _template_of(path: Path) -> str:
+    """FSL's template, if the image has its grid; a faked registration leaves any other."""
+    import nibabel as nib
+
+    try:
+        return _FSL_TEMPLATE if nib.load(path).shape[:3] in [(91, 109, 91), (182, 218, 182)] else ""  # type: ignore[attr-defined]
+    except Exception:  # reported, with any other broken file, if it is selected
+        return ""

@@ -1,0 +1,188 @@
+"""SIDeR: a kernel machine penalised for depending on experiment and subject (Zhou et al. 2020)."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+
+from sidernipype.learning.fold import Array, Fit, Fold, Positive, Weight, one_hot, times
+from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
+from sidernipype.learning.levels import Levels, between_people
+from sidernipype.learning.noise import noise_covariance, trust_in_covariance
+from sidernipype.learning.nuisance import basis_of, fixed_effects, residuals
+from sidernipype.learning.readout import Readout
+from sidernipype.learning.scoring import class_weights
+from sidernipype.learning.solvers.admm import Solver
+from sidernipype.learning.solvers.machine import Loss, fit_kernel, solve
+from sidernipype.learning.solvers.ridge import Ridge, left_out_errors
+from sidernipype.learning.sources import borrow
+from sidernipype.learning.units import published_columns, strangers
+
+#: `hsic_weight` is divided by these for the runs of new people, training people and sources.
+_NEW_SLACK, _TRAINING_SLACK, _SOURCE_SLACK = 40.0, 300.0, 10.0
+
+
+def sider(
+    fold: Fold,
+    *,
+    C: Positive = 1.0,
+    hsic_weight: Weight = 100.0,
+    loss: Literal["auto"] | Loss = "auto",
+    kernel: KernelName = "linear",
+    gamma: Positive | None = None,
+    solver: Solver = "admm",
+) -> Fit:
+    """Minimise ½‖f‖² + C·loss + ½λ̃‖Dᵀf‖² (eq. 13), where `hsic_weight` is λ̃.
+
+    The published preset is Algorithm 1, on all training maps alike, with the hinge loss. The
+    default has the square loss, and fits the target to what the trusted sources leave unexplained.
+    Its penalty is on Dᵀ(f − y), so that it spares a label which differs between runs or people.
+    """
+    base = base_kernel(fold, kernel, gamma)
+    if fold.published:
+        deformed = published_kernel(base, fold, hsic_weight)
+        return fit_kernel(deformed, fold, C, "hinge" if loss == "auto" else loss, solver)
+    if hsic_weight and not fold.design.target.all():
+        base = base.penalised(_source_offsets(fold), _SOURCE_SLACK / hsic_weight)
+    rows, design = fold.target_train, fold.design.take(fold.target_train)
+    levels, gram = Levels.of(design), base.matrix[np.ix_(rows, rows)]
+    variances = levels.variances(gram)
+    base = base.times(C * trust_in_covariance(gram, levels, fixed_effects(design)) / variances[0])
+    del gram
+    slack = _slack(fold, levels, variances, hsic_weight)
+
+    def ridge_on(rows: Array) -> Ridge:
+        own, gram = fold.design.take(rows), base.matrix[np.ix_(rows, rows)]
+        return Ridge(gram, *noise_covariance(gram, Levels.of(own), slack), fixed_effects(own))
+
+    targets, ridge = fold.targets[rows], ridge_on(rows)
+    smoother = ridge.smoother(design.families if np.ptp(design.families) else np.arange(len(rows)))
+    coef, offset, trust = borrow(base.matrix, fold, smoother, ridge_on)
+    own = times(ridge.inverse, targets - offset)
+    if fold.n_classes and loss in ("hinge", "logistic"):
+        own = _with_loss(base.matrix[np.ix_(rows, rows)], fold, own, offset, loss, solver)
+    coef[rows] += own
+    unseen = ridge.unexplained(offset) + times(smoother, targets - offset)
+    readout = Readout(targets, unseen, levels, ridge, fold.n_classes)
+    fixed = fixed_effects(fold.design, fold.train & fold.design.target)
+    outputs = _outputs(base.matrix, fold, fixed, coef, ridge, targets - offset)
+    fit = _read_out(base, fold, fixed, coef, outputs, readout, ridge, hsic_weight / _NEW_SLACK)
+    return replace(fit, notes={"trust": trust})
+
+
+def published_kernel(base: Kernel, fold: Fold, hsic_weight: float) -> Kernel:
+    return base.penalised(published_columns(fold), 1 / hsic_weight) if hsic_weight else base
+
+
+def _source_offsets(fold: Fold) -> sparse.csr_array:
+    """A column for each run of a source, less what the source's labels explain of it."""
+    design, blocks = fold.design, []
+    for source in np.unique(design.experiments[~design.target]):
+        rows = np.flatnonzero(design.experiments == source)
+        runs, targets = one_hot(Levels.of(design.take(rows)).runs), fold.targets[rows, :, 0]
+        columns = residuals(runs[:, runs.sum(axis=0) > 1], basis_of(targets - targets.mean(axis=0)))
+        places = sparse.eye_array(len(fold.rows), format="csc")[:, rows]
+        blocks.append(places @ sparse.csr_array(columns.round(12)))
+    return sparse.hstack(blocks, format="csr")
+
+
+def _slack(fold: Fold, levels: Levels, variances: Array, hsic_weight: float) -> Array:
+    """(3,) the error that each level is allowed: more where the maps vary more.
+
+    The penalty tightens it for the means of runs and people. Where a number such as a rating is
+    predicted within people, their own baselines may well not show in the maps, and count as error.
+    """
+    slack = variances / variances[0] / (1 + hsic_weight / _TRAINING_SLACK * np.array([0, 1, 1]))
+    labels = fold.labels[fold.target_train, :1]
+    if not (fold.n_classes or between_people(labels[:, 0], levels.people, None)):
+        labels = (labels - labels.mean()) / (labels.std() or 1)
+        within, _, between = levels.variances(labels @ labels.T)
+        slack[2] *= between / within
+    return slack
+
+
+def _with_loss(
+    gram: Array, fold: Fold, squared: Array, offset: Array, loss: Loss, solver: Solver
+) -> Array:
+    """The coefficients under another loss, scaled to those of the square loss.
+
+    Only the square loss can leave people out in closed form, so the read-out stays in its units.
+    """
+    rows = fold.target_train
+    cost = len(rows) * class_weights(fold.labels[rows], fold.n_classes or 0)[:, None]
+    coef = solve(gram, fold.targets[rows], cost, loss, offset, solver)[0].reshape(squared.shape)
+    fitted = times(gram, coef)
+    return coef * (fitted * squared).sum(axis=(0, 1)) / ((fitted * coef).sum(axis=(0, 1)) + 1e-300)
+
+
+def _asked(fold: Fold) -> Array:
+    """The maps to decide. Permutations need only those to predict."""
+    return ~fold.train | (fold.labels.shape[1] == 1)
+
+
+def _outputs(
+    gram: Array, fold: Fold, fixed: Array, coef: Array, ridge: Ridge, targets: Array
+) -> Array:
+    """(maps, c, P) the regression's outputs, less what the mean and the covariates explain of them.
+
+    Someone with an uneven mix of labelled maps would get their commoner condition for any further
+    map. Unless the label belongs to the person, they are decoded with their own labels left out.
+    """
+    rows, design, asked = fold.target_train, fold.design, _asked(fold)
+    products = gram[:, : fold.n_train]
+    products = products[asked] - fixed[asked] @ (ridge.slopes @ products[rows])
+    outputs = np.zeros((len(asked), *coef.shape[1:]))
+    outputs[asked] = times(products, coef)
+    known, people = ~fold.train & ~strangers(fold), design.people[rows]
+    if (
+        known.any()
+        and np.ptp(people)
+        and not between_people(fold.labels[rows, 0], people, fold.n_classes)
+    ):
+        means = Levels.of(design.take(rows)).by_run.filled(ridge.unexplained(fold.targets[rows]))
+        uneven = np.abs(means).max(axis=(1, 2)) > 1e-3 * fold.targets[rows].std()
+        own = (design.people[known, None] == people) & np.isin(people, people[uneven])
+        errors = times(left_out_errors(ridge.inverse, people), targets)
+        outputs[known] -= times(products[known[asked]][:, rows] @ ridge.inverse * own, errors)
+    return outputs
+
+
+def _read_out(
+    kernel: Kernel,
+    fold: Fold,
+    fixed: Array,
+    coef: Array,
+    outputs: Array,
+    readout: Readout,
+    ridge: Ridge,
+    weight: float,
+) -> Fit:
+    """Decide each map on its own, and the maps of a new person also together."""
+    rows, design, asked = fold.target_train, fold.design, _asked(fold)
+    expected, single = np.zeros((2, *outputs.shape))
+    expected[asked] = times(fixed[asked, 1:], times(ridge.slopes[1:], fold.targets[rows]))
+    single[asked] = readout.alone(outputs[asked], expected[asked])
+    decisions = single
+    new = strangers(fold) & (np.bincount(design.people)[design.people] > 1) & fold.adapt
+    if new.any():
+        levels, decisions = Levels.of(design.take(new)), single.copy()
+        spill = _spill(kernel.matrix, new, rows, ridge, levels, weight)
+        decisions[new] = readout.together(outputs[new], expected[new], levels, spill)
+    if kernel.to_dual is None:
+        return Fit(decisions, single=single)
+    first = np.zeros(single.shape[:2])
+    first[: fold.n_train] = coef[:, :, 0] @ readout.matrix
+    return Fit(decisions, kernel.to_dual(first), single=single)
+
+
+def _spill(
+    gram: Array, new: Array, rows: Array, ridge: Ridge, levels: Levels, weight: float
+) -> Array:
+    """(new, new) what the new maps' outputs lose when the penalty also covers their runs' offsets."""
+    cross = gram[np.ix_(new, rows)]
+    unexplained = gram[np.ix_(new, new)] - cross @ ridge.inverse @ cross.T
+    runs = one_hot(levels.runs)
+    means = runs / runs.sum(axis=0)
+    products = weight * unexplained @ means
+    return products @ np.linalg.solve(means.T @ (products + means), means.T)

@@ -1,0 +1,1 @@
+"""Array functions that fit a kernel to targets."""

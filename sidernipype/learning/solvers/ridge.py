@@ -1,0 +1,64 @@
+"""The square loss with covariates and unequal noise, and its decisions for people left out.
+
+Functions that take matrices of shape (..., n, n) solve a batch of problems.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from sidernipype.learning.fold import Array, times
+from sidernipype.learning.solvers.admm import bordered_inverse
+
+#: The prior variance of a covariate's slope. Next to a kernel with a diagonal near 1 it is free,
+#: and yet a site that only one person has still gives a solvable system.
+_FREE = 1e4
+
+
+def left_out_errors(inverse: Array, groups: Array) -> Array:
+    """The matrix that turns targets into the errors of a fit to all other groups."""
+    order = np.argsort(groups, kind="stable")
+    sizes = np.bincount(groups)[groups[order]]
+    errors = np.empty_like(inverse)
+    for size in np.unique(sizes):
+        rows = order[sizes == size].reshape(-1, size)
+        blocks = inverse[..., rows[:, :, None], rows[:, None, :]]
+        errors[..., rows, :] = np.linalg.inv(blocks) @ inverse[..., rows, :]
+    return errors
+
+
+class Ridge:
+    """Kernel ridge regression, t = K u + fixed·β + noise, with free slopes β.
+
+    noise, precision: the noise's covariance, and the inverse of that.
+    fixed: (n, d), whose first column is constant.
+    """
+
+    def __init__(self, gram: Array, noise: Array, precision: Array, fixed: Array) -> None:
+        self.precision, self.fixed = precision, fixed
+        self.variances = np.diagonal(noise, axis1=-2, axis2=-1).copy()
+        system = gram + noise
+        if fixed.shape[1] > 1:
+            system += _FREE * fixed[:, 1:] @ fixed[:, 1:].T
+        #: u is this times the targets.
+        self.inverse = bordered_inverse(system, 0)[0]
+        weighted = fixed.T @ precision
+        prior = np.diag(np.arange(fixed.shape[1]) > 0) / _FREE
+        #: (d, n) from values to their slopes, in a fit without the maps.
+        self.slopes = np.linalg.solve(weighted @ fixed + prior, weighted)
+
+    def unexplained(self, values: Array) -> Array:
+        """Values (n, ...) less their fit to the fixed effects."""
+        return values - times(self.fixed, times(self.slopes, values))
+
+    @cached_property
+    def _without_maps(self) -> Array:
+        return self.precision - self.precision @ self.fixed @ self.slopes
+
+    def smoother(self, groups: Array) -> Array:
+        """(n, n) from targets to what the maps add to each prediction, with its group left out.
+
+        Leaving out a patient lowers the share of patients, and so the prediction. That shift does
+        not come from the maps, and is not part of this.
+        """
+        return left_out_errors(self._without_maps, groups) - left_out_errors(self.inverse, groups)

@@ -1,0 +1,119 @@
+"""The output folder: refuse what is not ours, and never leave two runs' results mixed."""
+
+import contextlib
+import fcntl
+import json
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from sidernipype.outputs.results import description
+from sidernipype.utils.errors import OutputError, listing
+from sidernipype.utils.files import write_bytes, write_json
+
+PRIVATE = ".sidernipype"
+_GROUP_FILES = ("report.html", "scores.tsv", "predictions.tsv", "maps.tsv")
+_DESCRIPTION = "dataset_description.json"
+_IGNORED = [*_GROUP_FILES, "group", "datasets", "*_statmap.*"]
+
+
+def _written(folder: Path) -> list[str]:
+    """The group results that earlier runs wrote here."""
+    manifest = folder / PRIVATE / "manifest.json"
+    return json.loads(manifest.read_bytes())["files"] if manifest.exists() else []
+
+
+def check_output(folder: Path, inputs: Iterable[str | Path]) -> None:
+    """Refuse a folder in which we would overwrite an input or somebody else's file, or cannot write."""
+    real, is_ours = folder.resolve(), (folder / PRIVATE).is_dir()
+    ours = {real / name for name in (*_GROUP_FILES, _DESCRIPTION, *_written(folder))}
+    for path in inputs:
+        if (resolved := Path(os.path.realpath(path))) in ours or (resolved == real and not is_ours):
+            raise OutputError(
+                f"Writing to {folder} would overwrite the input {path}. Use another folder."
+            )
+    names = _GROUP_FILES if is_ours else (*_GROUP_FILES, _DESCRIPTION)
+    _refuse_foreign(folder, names)
+    existing = next(path for path in [real, *real.parents] if path.exists())
+    if not (existing.is_dir() and os.access(existing, os.W_OK | os.X_OK)):
+        raise OutputError(
+            f"{folder} cannot be written: {existing} is not a writable folder. Use another."
+        )
+
+
+def _refuse_foreign(folder: Path, names: Iterable[str]) -> None:
+    written = set(_written(folder))
+    if foreign := [
+        name for name in names if name not in written and os.path.lexists(folder / name)
+    ]:
+        raise OutputError(
+            f"{folder} holds {listing(foreign)}, which sidernipype did not write. "
+            "Use another output folder, or move those away."
+        )
+
+
+def prepare(folder: Path) -> None:
+    """Make the folder a BIDS derivative. Many jobs may do so at once."""
+    (folder / PRIVATE).mkdir(parents=True, exist_ok=True)
+    ignore = folder / ".bidsignore"
+    lines = ignore.read_text().splitlines() if ignore.exists() else []
+    if missing := [line for line in _IGNORED if line not in lines]:
+        write_bytes(ignore, "".join(f"{line}\n" for line in lines + missing).encode())
+    if not (folder / _DESCRIPTION).exists():
+        write_json(folder / _DESCRIPTION, description({}))
+
+
+@contextlib.contextmanager
+def exclusive(folder: Path) -> Iterator[None]:
+    """Hold a folder for this run. The lock dies with the process, so none is ever stale."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with open(folder / "lock", "a") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OutputError(
+                f"{folder.parent} is in use by another run. Wait for it, or use another folder."
+            ) from None
+        except OSError:  # some cluster file systems have no locks
+            pass
+        yield
+
+
+def publish(results: Path, folder: Path) -> None:
+    """Replace the earlier group results.
+
+    The new files are first copied next to their place. Then all old ones go, the report first, and
+    only then do the new ones get their names, the report last: a report means a whole set.
+    """
+    prepare(folder)
+    found = (str(path.relative_to(results)) for path in results.rglob("*") if path.is_file())
+    new = sorted(found, key=lambda name: (name == "report.html", name != _DESCRIPTION, name))
+    old, staging = _written(folder), folder / PRIVATE / "staging"
+    _refuse_foreign(folder, [name for name in new if name != _DESCRIPTION])
+    shutil.rmtree(staging, ignore_errors=True)
+    staging.mkdir()
+    try:
+        staged = [
+            shutil.copyfile(results / name, staging / f"{i}.part") for i, name in enumerate(new)
+        ]
+        write_json(staging / "manifest.json", {"format": 1, "files": new})
+        write_json(
+            folder / PRIVATE / "manifest.json", {"format": 1, "files": [*dict.fromkeys(old + new)]}
+        )
+        for name in sorted(set(old) - {_DESCRIPTION}, key=lambda name: name != "report.html"):
+            _remove(folder, name)
+        for name, part in zip(new, staged):
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            os.replace(part, folder / name)
+        os.replace(staging / "manifest.json", folder / PRIVATE / "manifest.json")
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _remove(folder: Path, name: str) -> None:
+    """A file of ours, and the folders that this leaves empty."""
+    (folder / name).unlink(missing_ok=True)
+    for parent in Path(name).parents[:-1]:
+        with contextlib.suppress(OSError):
+            (folder / parent).rmdir()

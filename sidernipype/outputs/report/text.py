@@ -1,0 +1,284 @@
+"""The report's sentences: the answer, what to keep in mind, and a paragraph for a paper."""
+
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from sidernipype._version import __version__
+from sidernipype.analysis.analysis import Analysis
+from sidernipype.config.methods import METHODS
+from sidernipype.datasets.covariates import site_table
+from sidernipype.datasets.families import family_column, family_names
+from sidernipype.learning.splits import is_stratified
+from sidernipype.outputs.tables import FORCED_CHOICE, Tables
+
+_REFERENCES = tomllib.loads(Path(__file__).with_name("references.toml").read_text("utf-8"))
+#: Each kind of score in words, by the name of its column.
+KINDS = {
+    **dict.fromkeys(("balanced_accuracy", "correlation"), "With the person’s other maps"),
+    **dict.fromkeys(("single_map_accuracy", "single_map_correlation"), "On one map alone"),
+    FORCED_CHOICE: "As a forced choice between two maps of a run",
+}
+
+
+def joined(names: Any) -> str:
+    *rest, last = names
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+class Wording:
+    def __init__(self, tables: Tables) -> None:
+        self.tables, self.analysis = tables, tables.analysis
+        self.rows = {row["method"]: row for row in tables.scores.to_dict("records")}
+        self.lead = tables.methods[0]
+        self.measure = "balanced accuracy" if tables.n_classes else "correlation"
+
+    def show(self, value: float) -> str:
+        return f"{100 * value:.1f}%" if self.tables.n_classes else f"{value:.2f}"
+
+    def change(self, value: float, unit: bool = True) -> str:
+        return f"{100 * value:+.1f}{' points' * unit}" if self.tables.n_classes else f"{value:+.2f}"
+
+    def score(self, method: str) -> float:
+        return self.rows[method][self.measure.replace(" ", "_")]
+
+    def answer(self) -> str:
+        row, conditions, show = self.rows[self.lead], self.analysis.selection.conditions, self.show
+        if len(conditions) == 2:
+            task = f"told {conditions[0]} from {conditions[1]}"
+        else:
+            task = (
+                f"told apart {joined(conditions)}"
+                if conditions
+                else f"predicted {self.analysis.options.label_column}"
+            )
+        details = f"95% interval {show(row['ci_low'])} to {show(row['ci_high'])}; chance {show(row['chance'])}"
+        verdict = ""
+        if row["permutations"]:
+            details += f"; p = {row['p_value']:.2g}"
+            verdict = f", which is {'' if row['p_value'] <= 0.05 else 'not reliably '}above chance"
+        sentence = (
+            f"In people whose labels it had not seen, {self.lead} {task} with a {self.measure} of "
+            f"{show(self.score(self.lead))} ({details}){verdict}."
+        )
+        if self.score(self.lead) < row["chance"]:
+            sentence += (
+                " A score below chance is not a reversed effect: without a signal, scores scatter to "
+                "both sides of chance, and holding people out pushes them a little lower."
+            )
+        return sentence
+
+    def notes(self) -> Iterator[str]:
+        analysis, row = self.analysis, self.rows[self.lead]
+        if row["uses_held_out_maps"]:
+            yield (
+                f"{self.lead} judged each map beside that person’s other maps, without their labels. So "
+                "this score applies to a new person who brings maps like the training people’s. For "
+                f"one map on its own, expect the single-map score: {self.show(row[self.tables.single_kind])}."
+            )
+        if lead := self.lead_over("svm"):
+            yield lead
+        if row["p_value"] <= 0.05 and row["ci_low"] < row["chance"]:
+            yield (
+                "The interval reaches below chance because it is cautious, most of all with few "
+                "subjects. The permutation p-value is the test of whether there is an effect."
+            )
+        if analysis.between:
+            yield (
+                "The label differs mainly between people, so a person’s offset counts as evidence."
+                + " Folds are stratified." * is_stratified(analysis.fold_on(self.lead))
+                + " Leaving one subject out is biased low here; prefer 5 folds."
+                * (analysis.scheme.n_folds == analysis.n_families)
+            )
+        elif not analysis.classes:
+            yield "The label varies within people, so the correlation is of deviations from each person’s mean."
+        if "correlation_within_people" in row:
+            yield (
+                f"Within people the correlation is {row['correlation_within_people']:.2f}, and between "
+                f"their means {row['correlation_between_people']:.2f}."
+            )
+        yield from cautions(self.tables)
+
+    def lead_over(self, rival: str) -> str:
+        """The first method against another, on each kind of score that both have."""
+        leads = []
+        for row in self.tables.comparisons.to_dict("records"):
+            if (row["method"], row["against"]) == (self.lead, rival):
+                low, high = (self.change(row[end], unit=False) for end in ("ci_low", "ci_high"))
+                kind, lead = KINDS[row["score"]].lower(), self.change(row["difference"])
+                leads.append(f"{kind}, {lead} (95% interval {low} to {high})")
+        return f"{self.lead} against {rival}, scored alike: {'; '.join(leads)}." if leads else ""
+
+    def dependence(self) -> str:
+        if self.analysis.between or "svm" not in self.rows or self.lead == "svm":
+            return ""
+        before, after = (self.rows[m]["subject_dependence"] for m in ("svm", self.lead))
+        return (
+            "Domain dependence, as the share of the held-out decisions’ variance that the subject "
+            f"explains (a normalised HSIC): {before:.1%} before, with svm, and {after:.1%} after, with {self.lead}."
+        )
+
+    def sources(self) -> str:
+        def verdict(gain: float, p: float) -> str:
+            if p > 0.05:
+                return f"changed the score by {self.change(gain)}, which could be chance"
+            return "helped" if gain > 0 else "lowered the score"
+
+        sentences, tables = [], self.tables
+        if len(tables.sources) > 1:
+            together = tables.compare(tables.estimate("sider"), tables.estimate("sider-alone"))
+            said = verdict(together["difference"], together["p_value"])
+            sentences.append(f"Together, the sources {said}.")
+        for row in tables.sources.to_dict("records"):
+            distrust = (
+                ", and its labels got next to no trust: they do not carry over, or are reversed"
+            )
+            alone = "On its own, " * (len(tables.sources) > 1)
+            sentences.append(
+                f"{alone}{row['source']} {verdict(row['gain'], row['p_fwe'])}{distrust * (row['trust'] < 0.1)}."
+            )
+        return " ".join(sentences)
+
+    def methods(self, n_voxels: int) -> tuple[str, list[str]]:
+        """A paragraph to paste into a paper, and its references."""
+        cited: list[str] = []
+
+        def cite(key: str) -> str:
+            cited.append(key)
+            return _REFERENCES[key]["short"]
+
+        return " ".join(self._sentences(n_voxels, cite)), sorted(
+            {_REFERENCES[key]["full"] for key in cited}
+        )
+
+    def _sentences(self, n_voxels: int, cite: Any) -> Iterator[str]:
+        analysis, selection, options = self.analysis, self.analysis.selection, self.analysis.options
+        scheme, row = analysis.scheme, self.rows[self.lead]
+        what = joined(selection.conditions or [options.label_column])
+        sources = f", with {joined(selection.sources)} as source data" if selection.sources else ""
+        yield (
+            f"We decoded {what} from {row['n_maps']} maps of {row['n_subjects']} subjects in the "
+            f"{selection.target} experiment{sources}, using sidernipype {__version__} on Nipype "
+            f"({cite('gorgolewski2011')}). The {n_voxels:,} locations in the mask were standardised "
+            f"{'over all maps' if analysis.pools(self.lead) else 'within each experiment'}."
+        )
+        for name in self.tables.methods:
+            recipe = analysis.recipe(name)
+            params = "".join(f"; {key} = {value}" for key, value in recipe.params.items())
+            tuned = ", tuned on ten 80/20 splits of the training subjects" * bool(
+                recipe.search != "none" and recipe.info.grid
+            )
+            yield f"{name} is {METHODS[name].summary} ({cite(METHODS[name].paper)}{params}){tuned}."
+        if "sider" in self.rows and not analysis.published:
+            loss = analysis.recipe("sider").params.get("loss", "auto").replace("auto", "square")
+            yield (
+                f"Beyond the published algorithm, SIDeR used the {loss} loss on a scaled kernel, and "
+                "weighted the parts of its output within runs, between runs and between subjects by "
+                "how well they predicted training subjects left out in turn"
+                + (". Each source was weighted in the same way." if sources else ".")
+            )
+        if (covariates := list(analysis.covariates)) and analysis.published:
+            yield f"Penalties on domain dependence also covered {joined(covariates)}, in training maps only."
+        elif covariates:
+            yield (
+                f"We regressed {joined(covariates)} out of the maps, within and between subjects "
+                "apart, with slopes from each fold’s training maps."
+            )
+        if analysis.n_families < analysis.n_people:
+            yield f"Related subjects stayed together throughout, as {analysis.n_families} independent groups."
+        yield (
+            f"We held out whole subjects in {scheme.n_folds} folds, drawn "
+            f"{f'{scheme.repeats} times' if scheme.repeats > 1 else 'once'} "
+            f"(seed {scheme.seed}), and report the {self.measure}."
+            + f" A held-out subject’s source maps were {'kept' if analysis.published else 'removed'}."
+            * bool(sources)
+        )
+        if adapted := [name for name, own in self.rows.items() if own["uses_held_out_maps"]]:
+            yield f"{joined(adapted)} used held-out subjects’ maps without their labels."
+        if FORCED_CHOICE in self.tables.kinds:
+            yield (
+                "Methods were compared on single maps, and on the forced choice between two maps of "
+                "one subject and run."
+            )
+        yield "Intervals allow for the variation between subjects, and for shared training sets."
+        if row["permutations"]:
+            steps = ["exchanged labels between subjects within sites"] * analysis.between
+            if analysis.between_shares.min() < 1 - 1e-9:
+                steps.append("relabelled each subject’s maps at random")
+            yield (
+                f"For p-values we {joined(steps)}, {row['permutations']:,} times, and refitted the "
+                f"model; the smallest reachable p was {row['smallest_p']:.2g}. Forward patterns follow "
+                f"{cite('haufe2014')}. Each location was tested against the label with a wild "
+                "bootstrap over subjects, and corrected with the maximum statistic."
+            )
+        if options.atlas:
+            yield "The analysis was repeated in each region, and corrected over regions with the maximum statistic."
+        if options.searchlight:
+            yield (
+                f"A searchlight of radius {options.searchlight:g} mm fitted a least-squares SVM to the "
+                "target’s maps, with their parts within runs, between runs and between subjects "
+                "weighted by how much the label varies there."
+            )
+
+
+def cautions(tables: Tables) -> Iterator[str]:
+    """What a user should hear in the terminal too."""
+    analysis = tables.analysis
+    for row in tables.scores[tables.scores["smallest_p"] > 0.05].head(1).to_dict("records"):
+        cause = "permutations" if row["permutations"] < 19 else "subjects"
+        yield f"Too few {cause} for p < 0.05: the smallest reachable p is {row['smallest_p']:.2g}."
+    yield from _about_subjects(analysis)
+    ignoring = [
+        m for m in analysis.requested if METHODS[m].sources == "ignored" and m.startswith("msl")
+    ]
+    if ignoring and analysis.selection.sources:
+        yield f"MSL takes no sources: {joined(ignoring)} used the target alone."
+    if len(tables.regions) and len(
+        empty := set(tables.regions["region"][tables.regions["voxels"] == 0])
+    ):
+        yield f"{len(empty)} of the regions are empty within the mask, and have no score: {joined(sorted(empty)[:10])}."
+    if n := int((analysis.maps["_label"] == "").sum()):
+        how = (
+            "adapting to each person"
+            if analysis.options.adapt
+            else "one by one, so the single-map score applies"
+        )
+        yield f"{n} unlabelled maps were predicted, {how}. They are in predictions.tsv."
+    if n := int(analysis.selection.maps["_reason"].str.startswith("the map is empty").sum()):
+        yield f"{n} empty maps were left out. They are named in maps.tsv."
+
+
+def _about_subjects(analysis: Analysis) -> Iterator[str]:
+    """Subjects who are alike, far from the rest or related, and a site that was taken out."""
+    maps, options = analysis.maps, analysis.options
+    alike, far = (maps.get(mark, pd.Series("", maps.index)) for mark in ("_alike", "_far"))
+    names, stated = maps["subject"], family_names(maps, options)
+    if maps["dataset"].nunique() > 1:
+        names = maps["dataset"] + "/" + names
+    groups = [
+        joined(sorted(set(names[rows])))
+        for key, rows in maps.groupby(alike).indices.items()
+        if key and (stated[rows].nunique() > 1 or not stated[rows].all())
+    ]
+    if groups:
+        action = "Each group was kept in one fold, and permuted as one."
+        if not options.groups_relatives:
+            action = "--family none parts them, which may inflate the scores."
+        yield (
+            "These subjects’ maps are far more alike than any others’, as if of twins or of one person "
+            f"under two labels: {'; '.join(groups)}. {action}"
+        )
+    if len(outliers := (names + " (" + far + " times)")[far != ""].unique()):
+        yield (
+            f"These subjects lie much further from the median map than the others: {joined(outliers)}. "
+            "Check their maps." + " sider gave them less weight." * (not analysis.published)
+        )
+    if stated.any() and analysis.n_families < analysis.n_people:
+        column = family_column(maps, options)
+        yield f"Subjects with the same {column} were kept in one fold, and permuted together."
+    sites = [column for column in site_table(maps) if column in analysis.covariates]
+    if sites and not analysis.published:
+        yield f"{joined(sites)} was regressed out of the maps; --covariates none would keep it."

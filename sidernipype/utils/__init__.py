@@ -1,0 +1,1 @@
+"""Errors, files, names and threads, for every other part."""

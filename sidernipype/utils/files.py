@@ -1,0 +1,68 @@
+"""Reading and writing files safely."""
+
+import hashlib
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+from sidernipype.utils.errors import DataError, MissingInputError
+
+
+def require(path: str | Path) -> Path:
+    """The path, if there is a file with something in it."""
+    path = Path(path)
+    if path.is_symlink() and not path.exists():
+        raise MissingInputError(f"{path} is a link to missing content. Run `datalad get` on it.")
+    if not path.is_file():
+        raise MissingInputError(f"{path} does not exist, or is not a file. Correct the path.")
+    if not os.access(path, os.R_OK):
+        raise MissingInputError(f"{path} may not be read. Change its permissions.")
+    if not path.stat().st_size:
+        raise DataError(f"{path} is empty. Copy or download it again.")
+    return path
+
+
+def read_text(path: str | Path) -> str:
+    try:
+        return require(path).read_text("utf-8-sig")
+    except UnicodeDecodeError:
+        raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def read_json(path: str | Path) -> dict[str, Any]:
+    try:
+        content = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise DataError(f"{path} is not valid JSON: {error}.") from None
+    if not isinstance(content, dict):
+        raise DataError(f"{path} must hold a JSON object, in braces.")
+    return content
+
+
+def write_bytes(path: Path, content: bytes) -> Path:
+    """Write a file whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    return path
+
+
+def write_json(path: Path, content: Any) -> Path:
+    text = json.dumps(content, indent=2, ensure_ascii=False, default=str)
+    return write_bytes(path, f"{text}\n".encode())
+
+
+def stamp(path: str | Path) -> tuple[int, ...]:
+    """What changes whenever a file does, even if its size and modification time are put back."""
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]

@@ -1,0 +1,76 @@
+"""Matching the names that people type, and making them safe for file names."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+from sidernipype.utils.errors import UsageError, listing
+
+
+def tight(name: str) -> str:
+    """Without case, spaces, underscores, or the hyphens and dots that join two words."""
+    name = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\s_]|(?<=[^\W\d_])[-.](?=\w)", "", name)
+
+
+def loose(name: str) -> str:
+    """Letters and digits alone, as a BIDS label has them."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", name).casefold()))
+
+
+def match(name: str, among: Iterable[str]) -> str | None:
+    """The one that `name` means: equal, else equal but for case and spacing, else punctuation."""
+    names = list(dict.fromkeys(among))
+    for key in (str, tight, loose):
+        found = [other for other in names if key(other) == key(name)]
+        if len(found) > 1:
+            raise UsageError(f"'{name}' could mean {listing(found)}. Spell it as one of these.")
+        if found:
+            return found[0]
+    return None
+
+
+def match_all(names: Iterable[str], among: Iterable[str]) -> dict[str, str]:
+    """For each name that has a match, that match. No two names get the same one."""
+    wanted, available = list(names), list(dict.fromkeys(among))
+    found = {name: name for name in wanted if name in available}
+    for name in wanted:
+        if name not in found and (other := match(name, set(available) - set(found.values()))):
+            found[name] = other
+    return found
+
+
+def subject_key(label: str) -> str:
+    """`sub-01` and `01` are the same subject."""
+    return re.sub(r"^sub[-_]?(?=\d)|^sub-", "", label.strip().casefold())
+
+
+def number_key(label: str) -> str:
+    """`run-01`, `01` and `1.0` are the same run; likewise sessions and trials."""
+    label = re.sub(r"(?i)^(run|ses|session|trial)(-|[_ ]?(?=\d))", "", label)
+    return re.sub(r"^0*(\d+)([.,]0+)?$", r"\1", label)
+
+
+def capitalized(name: str) -> str:
+    return name[:1].upper() + name[1:]
+
+
+def file_labels(names: Iterable[str]) -> dict[str, str]:
+    """A distinct camel-case label of ASCII letters and digits for each name."""
+    labels: dict[str, str] = {}
+    taken: set[str] = set()
+    for name in sorted(set(names), key=lambda name: (not name.isalnum(), name)):
+        text = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+        first, *rest = re.findall(r"[A-Za-z0-9]+", text) or ["x"]
+        label = base = (first + "".join(map(capitalized, rest)))[:60]
+        number = 1
+        while label.lower() in taken:
+            label = f"{base}{(number := number + 1)}"
+        taken.add(label.lower())
+        labels[name] = label
+    return labels
+
+
+def space_in(name: str) -> str:
+    """The template that a file's name states, if any."""
+    return found[1] if (found := re.search(r"(?:^|_)(?:space|tpl)-([A-Za-z0-9]+)", name)) else ""
