@@ -23,7 +23,7 @@ from sidernipype.evaluation.recipe import Recipe
 from sidernipype.images.masking import mask_maps
 from sidernipype.images.reading import files_of
 from sidernipype.images.store import read_maps
-from sidernipype.learning.fold import group_codes, group_means
+from sidernipype.learning.arrays import group_codes, group_means
 
 PAIN, BATTERY = "pain_rejection/maps.tsv", "task_battery/maps.tsv"
 TASKS = [

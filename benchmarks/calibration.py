@@ -18,7 +18,7 @@ from sidernipype.evaluation.permutations import null_scores, p_values
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.searchlight import searchlight
 from sidernipype.images import screening
-from sidernipype.learning.fold import Groups, one_hot
+from sidernipype.learning.arrays import Groups, one_hot
 from sidernipype.learning.levels import between_people
 from sidernipype.learning.likeness import alike_groups, joined
 from sidernipype.learning.nuisance import covariate_columns

@@ -9,7 +9,8 @@ from threadpoolctl import threadpool_limits
 
 from sidernipype.images import screening
 from sidernipype.images.matrix import standardize
-from sidernipype.learning.fold import Design, Fold, one_hot
+from sidernipype.learning.arrays import one_hot
+from sidernipype.learning.fold import Design, Fold
 
 
 def fold_of(X, y, published=False, **design):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
-from sidernipype.learning.fold import one_hot
+from sidernipype.learning.arrays import one_hot
 
 N_VOXELS = 240
 #: The effect lies in these voxels alone, and so in the first of three regions.

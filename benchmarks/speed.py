@@ -35,8 +35,7 @@ from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.searchlight import searchlight
 from sidernipype.images.reading import MapFile, read_map
 from sidernipype.images.regions import spheres
-from sidernipype.learning.encoding import codes_of
-from sidernipype.learning.fold import one_hot
+from sidernipype.learning.arrays import codes_of, one_hot
 from sidernipype.learning.levels import Levels
 
 COMMAND = [sys.executable, "-m", "sidernipype"]

@@ -13,7 +13,7 @@ from sidernipype.config.methods import METHODS
 from sidernipype.evaluation.crossval import Scheme, cross_scores
 from sidernipype.evaluation.permutations import Relabelling
 from sidernipype.evaluation.recipe import Recipe
-from sidernipype.learning.fold import one_hot
+from sidernipype.learning.arrays import one_hot
 from sidernipype.learning.registry import parameters_of
 
 

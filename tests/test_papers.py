@@ -14,10 +14,12 @@ from sklearn.svm import SVC
 from sidernipype import MSL, MSLEnsemble, SIDeR, hsic, mmd
 from sidernipype.config.methods import METHODS
 from sidernipype.evaluation.recipe import Recipe
-from sidernipype.learning import subspace
+from sidernipype.learning.arrays import one_hot
 from sidernipype.learning.domains import mmd_columns
-from sidernipype.learning.fold import one_hot
+from sidernipype.learning.methods.mida import independent_components
 from sidernipype.learning.methods.msl_ensemble import solve_mkl
+from sidernipype.learning.methods.tca import transfer_components
+from sidernipype.learning.subspace import Subspace
 
 
 def algorithm_1(K, y, D, C, weight):
@@ -98,13 +100,13 @@ def span_of(kernel, n):
 
 def test_tca_solves_its_eigenproblem():
     *_, fold = transfer()
-    space, e = subspace.Subspace(fold), mmd_columns(fold)
+    space, e = Subspace(fold), mmd_columns(fold)
     K, H = space.kernel.matrix, np.eye(48) - 1 / 48
     values, W = np.linalg.eig(
         np.linalg.solve(K @ e @ e.T @ K / (e.T @ e) + 0.5 * np.eye(48), K @ H @ K)
     )
     expected = K @ W.real[:, np.argsort(-values.real)[:5]]
-    ours = subspace.transfer_components(space, e, 5, 0.5)
+    ours = transfer_components(space, e, 5, 0.5)
     assert linalg.subspace_angles(span_of(ours, 5), expected).max() < 1e-6
 
 
@@ -117,7 +119,7 @@ def test_tca_agrees_with_skada():
         X, _, source, fold = transfer()
         adapter = skada.TransferComponentAnalysisAdapter("linear", 5, mu=1e-9)
         theirs = adapter.fit_transform(X, sample_domain=2 * source - 1)
-    ours = subspace.transfer_components(subspace.Subspace(fold), mmd_columns(fold), 5, 1e6)
+    ours = transfer_components(Subspace(fold), mmd_columns(fold), 5, 1e6)
     assert linalg.subspace_angles(span_of(ours, 5), theirs).max() < 0.01
 
 
@@ -134,7 +136,7 @@ def test_mida(peer):
         expected = model.fit(X, group_labels=D).transform(X)
     else:
         expected = K @ np.linalg.eigh(K @ (0.7 * H - H @ D @ D.T @ H) @ K)[1][:, -5:]
-    ours = subspace.independent_components(subspace.Subspace(fold), 5, 0.7)
+    ours = independent_components(Subspace(fold), 5, 0.7)
     assert linalg.subspace_angles(span_of(ours, 5), expected).max() < 1e-6
 
 

@@ -19,8 +19,9 @@ from sidernipype.evaluation.crossval import Scheme
 from sidernipype.evaluation.permutations import smallest_p
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.images.matrix import Matrix
-from sidernipype.learning.encoding import codes_of, encode
-from sidernipype.learning.fold import Array, Design, Fold, decide, group_codes
+from sidernipype.learning.arrays import Array, codes_of, decide, group_codes
+from sidernipype.learning.encoding import encode
+from sidernipype.learning.fold import Design, Fold
 from sidernipype.learning.levels import BETWEEN_FROM, between_shares
 from sidernipype.learning.likeness import joined
 from sidernipype.learning.nuisance import unexplained_share

@@ -16,8 +16,8 @@ from sidernipype.evaluation.permutations import null_scores
 from sidernipype.evaluation.searchlight import searchlight
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.regions import atlas_regions, spheres
-from sidernipype.learning.encoding import codes_of, encode
-from sidernipype.learning.fold import Array
+from sidernipype.learning.arrays import Array, codes_of
+from sidernipype.learning.encoding import encode
 from sidernipype.learning.kernels import block_product, gram_of
 from sidernipype.learning.likeness import alike_groups
 from sidernipype.utils.threads import in_order

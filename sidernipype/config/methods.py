@@ -63,7 +63,7 @@ METHODS = {
         "adapts batched regresses blind calibrated",
     ),
     "msl": Method(
-        "methods.msl_ensemble:msl",
+        "methods.msl:msl",
         "Multiple Subject Learning, which weights one kernel per subject",
         "takerkart2014",
         "ignored",
@@ -79,7 +79,7 @@ METHODS = {
         "adapts centers paired",
     ),
     "svm": Method(
-        "baselines:svm",
+        "methods.svm:svm",
         "a support vector machine on the target alone",
         "cortes1995",
         "ignored",
@@ -87,7 +87,7 @@ METHODS = {
         "batched regresses blind",
     ),
     "svm-centered": Method(
-        "baselines:svm_centered",
+        "methods.svm_centered:svm_centered",
         "a support vector machine after subtracting each subject's mean map",
         "cortes1995",
         "ignored",
@@ -95,7 +95,7 @@ METHODS = {
         "adapts centers batched regresses paired blind",
     ),
     "svm-pooled": Method(
-        "selection:svm_pooled",
+        "methods.svm_pooled:svm_pooled",
         "a support vector machine on all training maps, after univariate selection",
         "takerkart2014",
         "used",
@@ -103,7 +103,7 @@ METHODS = {
         "voxels",
     ),
     "svm-vote": Method(
-        "selection:svm_vote",
+        "methods.svm_vote:svm_vote",
         "a vote of single-subject support vector machines, after univariate selection",
         "takerkart2014",
         "ignored",
@@ -111,7 +111,7 @@ METHODS = {
         "voxels paired",
     ),
     "svm-single": Method(
-        "selection:svm_single",
+        "methods.svm_single:svm_single",
         "the single-subject support vector machine that best decodes the other training subjects",
         "takerkart2014",
         "ignored",
@@ -119,7 +119,7 @@ METHODS = {
         "voxels paired",
     ),
     "pca": Method(
-        "subspace:pca",
+        "methods.pca:pca",
         "principal components of the target, then a support vector machine",
         "zhou2020",
         "ignored",
@@ -127,7 +127,7 @@ METHODS = {
         "adapts blind",
     ),
     "pca-pooled": Method(
-        "subspace:pca",
+        "methods.pca:pca",
         "principal components of sources and target, then a support vector machine",
         "zhou2020",
         "required",
@@ -135,7 +135,7 @@ METHODS = {
         "adapts blind",
     ),
     "tca": Method(
-        "subspace:tca",
+        "methods.tca:tca",
         "transfer component analysis, then a support vector machine",
         "pan2011",
         "required",
@@ -143,7 +143,7 @@ METHODS = {
         "adapts blind",
     ),
     "sstca": Method(
-        "subspace:sstca",
+        "methods.sstca:sstca",
         "semi-supervised transfer component analysis, then a support vector machine",
         "pan2011",
         "required",
@@ -151,7 +151,7 @@ METHODS = {
         "adapts",
     ),
     "jda": Method(
-        "subspace:jda",
+        "methods.jda:jda",
         "joint distribution adaptation, then a support vector machine",
         "long2013",
         "required",
@@ -159,7 +159,7 @@ METHODS = {
         "adapts",
     ),
     "mida": Method(
-        "subspace:mida",
+        "methods.mida:mida",
         "maximum independence domain adaptation, then a support vector machine",
         "yan2018",
         "used",
@@ -167,7 +167,7 @@ METHODS = {
         "adapts blind",
     ),
     "smida": Method(
-        "subspace:smida",
+        "methods.smida:smida",
         "semi-supervised maximum independence domain adaptation, then a support vector machine",
         "yan2018",
         "used",
@@ -175,7 +175,7 @@ METHODS = {
         "adapts",
     ),
     "arsvm": Method(
-        "adaptation:arsvm",
+        "methods.arsvm:arsvm",
         "a support vector machine penalised for the mean discrepancy between sources and target",
         "long2014",
         "required",
@@ -183,7 +183,7 @@ METHODS = {
         "adapts",
     ),
     "meda": Method(
-        "adaptation:meda",
+        "methods.meda:meda",
         "manifold embedded distribution alignment",
         "wang2018",
         "required",

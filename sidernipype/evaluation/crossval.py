@@ -5,7 +5,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from sidernipype.evaluation.recipe import Params, Recipe
-from sidernipype.learning.fold import Array, Fit, Fold, decide
+from sidernipype.learning.arrays import Array, decide
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.scoring import score
 from sidernipype.learning.splits import is_stratified, split_people
 from sidernipype.learning.units import seen_maps

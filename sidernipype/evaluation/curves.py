@@ -6,7 +6,8 @@ import numpy as np
 
 from sidernipype.evaluation.crossval import Scheme, cross_scores, cross_validate
 from sidernipype.evaluation.recipe import Recipe
-from sidernipype.learning.fold import Array, Fold, decide, one_hot
+from sidernipype.learning.arrays import Array, decide, one_hot
+from sidernipype.learning.fold import Fold
 from sidernipype.learning.kernels import base_kernel, spread
 from sidernipype.learning.methods.sider import published_kernel
 from sidernipype.learning.scoring import score

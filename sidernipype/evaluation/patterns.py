@@ -8,7 +8,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from sidernipype.evaluation.permutations import p_values
-from sidernipype.learning.fold import Array, Fold, Groups, one_hot
+from sidernipype.learning.arrays import Array, Groups, one_hot
+from sidernipype.learning.fold import Fold
 from sidernipype.learning.levels import Levels, between_people
 from sidernipype.learning.noise import noisiness
 from sidernipype.learning.nuisance import basis_of, covariate_columns, fixed_effects, residuals

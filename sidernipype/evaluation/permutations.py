@@ -7,7 +7,8 @@ import numpy as np
 
 from sidernipype.evaluation.crossval import Scheme, cross_scores
 from sidernipype.evaluation.recipe import Recipe
-from sidernipype.learning.fold import Array, Fold, group_codes, group_means
+from sidernipype.learning.arrays import Array, group_codes, group_means
+from sidernipype.learning.fold import Fold
 from sidernipype.learning.scoring import class_weights
 from sidernipype.learning.splits import is_stratified
 

@@ -8,7 +8,8 @@ from typing import Any, Self
 import numpy as np
 
 from sidernipype.config.methods import METHODS, Method
-from sidernipype.learning.fold import Array, Fit, Fold, decide
+from sidernipype.learning.arrays import Array, decide
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.nuisance import fit_without_covariates
 from sidernipype.learning.registry import function_of, parameters_of
 from sidernipype.learning.scoring import score

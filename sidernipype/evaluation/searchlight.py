@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from sidernipype.evaluation.permutations import Relabelling
-from sidernipype.learning.fold import Array, Fold
+from sidernipype.learning.arrays import Array
+from sidernipype.learning.fold import Fold
 from sidernipype.learning.kernels import spread
 from sidernipype.learning.levels import Levels, between_people
 from sidernipype.learning.noise import noisiness

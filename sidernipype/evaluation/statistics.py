@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from sidernipype.learning.fold import Array, Fold, decide, group_codes, group_means
+from sidernipype.learning.arrays import Array, decide, group_codes, group_means
+from sidernipype.learning.fold import Fold
 from sidernipype.learning.levels import Levels, between_people
 from sidernipype.learning.nuisance import unexplained_share
 from sidernipype.learning.probabilities import by_class

@@ -15,8 +15,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
 from sidernipype.config.methods import METHODS
-from sidernipype.learning.encoding import codes_of, encode
-from sidernipype.learning.fold import Array, Design, Fit, Fold, decide
+from sidernipype.learning.arrays import Array, codes_of, decide
+from sidernipype.learning.encoding import encode
+from sidernipype.learning.fold import Design, Fit, Fold
 from sidernipype.learning.kernels import block_product, default_gamma, gram_of, rbf
 from sidernipype.learning.nuisance import fit_without_covariates
 from sidernipype.learning.probabilities import likelihood_factor, probabilities

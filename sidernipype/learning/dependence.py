@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sidernipype.learning.fold import Array, one_hot
+from sidernipype.learning.arrays import Array, one_hot
 from sidernipype.learning.kernels import Kernel, KernelName
 
 

@@ -4,7 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sidernipype.learning.fold import Array, Fit, Fold, decide, one_hot
+from sidernipype.learning.arrays import Array, decide, one_hot
+from sidernipype.learning.fold import Fit, Fold
+from sidernipype.learning.kernels import Kernel
 from sidernipype.learning.units import seen_maps, spanning_maps
 
 
@@ -68,3 +70,17 @@ def self_label(fold: Fold, fit_with: Callable[[Array], Fit], first: Fit, n_round
             break
         labels, fit = guess, fit_with(guess)
     return fit
+
+
+def psd_factor(matrix: Array) -> Array:
+    """Z with Z Zᵀ equal to a positive semi-definite matrix."""
+    values, vectors = np.linalg.eigh(matrix)
+    keep = values > 1e-7 * values.max()
+    return vectors[:, keep] * np.sqrt(values[keep])
+
+
+def smoothed(kernel: Kernel, graph: Array, fold: Fold, weight: float, n_neighbors: int) -> Kernel:
+    """Add weight · fᵀ L f to the norm, for the Laplacian of the maps' neighbours in `graph`."""
+    if not weight:
+        return kernel
+    return kernel.penalised(psd_factor(laplacian(graph, fold, n_neighbors)), 1 / weight)

@@ -3,13 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from sidernipype.learning.fold import Array
+from sidernipype.learning.arrays import Array, codes_of
 from sidernipype.utils.errors import DataError, listing
-
-
-def codes_of(values: object) -> Array:
-    """Number the distinct values in the order of their text, whatever the order of the rows."""
-    return np.unique(np.asarray(values).astype(str), return_inverse=True)[1]
 
 
 def encode(frame: pd.DataFrame, n_train: int | None = None) -> Array:

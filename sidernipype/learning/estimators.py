@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sidernipype.learning.arrays import Array
 from sidernipype.learning.decoder import Decoder, Names
-from sidernipype.learning.fold import Array, Design, Fit, Fold
+from sidernipype.learning.fold import Design, Fit, Fold
 from sidernipype.learning.methods.msl_ensemble import member_decisions
 from sidernipype.learning.voting import vote
 

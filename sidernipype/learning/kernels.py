@@ -7,7 +7,8 @@ from typing import Literal, Self
 import numpy as np
 from scipy import sparse
 
-from sidernipype.learning.fold import Array, Fold, one_hot
+from sidernipype.learning.arrays import Array, one_hot
+from sidernipype.learning.fold import Fold
 from sidernipype.learning.solvers.algebra import solve_triangular
 
 KernelName = Literal["linear", "rbf"]

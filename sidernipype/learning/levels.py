@@ -12,15 +12,8 @@ from typing import Self
 
 import numpy as np
 
-from sidernipype.learning.fold import (
-    Array,
-    Design,
-    Groups,
-    group_codes,
-    group_means,
-    one_hot,
-    times,
-)
+from sidernipype.learning.arrays import Array, Groups, group_codes, group_means, one_hot, times
+from sidernipype.learning.fold import Design
 
 #: A question is between people if they hold this share of the variance of some contrast of labels.
 BETWEEN_FROM = 0.9

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import stdtrit
 
-from sidernipype.learning.fold import Array, Groups, group_codes
+from sidernipype.learning.arrays import Array, Groups, group_codes
 from sidernipype.learning.nuisance import basis_of, residuals
 
 #: How far a pair stands out from the others, in robust standard deviations.

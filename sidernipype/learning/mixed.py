@@ -17,7 +17,7 @@ from typing import Self
 
 import numpy as np
 
-from sidernipype.learning.fold import Array, times
+from sidernipype.learning.arrays import Array, times
 from sidernipype.learning.levels import BETWEEN_FROM, Levels
 
 _TINY = 1e-12

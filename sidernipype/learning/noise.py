@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sidernipype.learning.fold import Array, Groups
+from sidernipype.learning.arrays import Array, Groups
 from sidernipype.learning.levels import Levels
 from sidernipype.learning.nuisance import basis_of, residuals
 

@@ -9,7 +9,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from sidernipype.learning.fold import Array, Design, Fit, Fold, times
+from sidernipype.learning.arrays import Array, times
+from sidernipype.learning.fold import Design, Fit, Fold
 from sidernipype.learning.kernels import Kernel
 from sidernipype.learning.levels import Levels
 

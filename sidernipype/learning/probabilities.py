@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sidernipype.learning.fold import Array
+from sidernipype.learning.arrays import Array
 
 #: Candidates for the factor on decisions, over their root mean square.
 _FACTORS = np.geomspace(0.02, 30, 40)

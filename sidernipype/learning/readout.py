@@ -5,7 +5,7 @@ Values are (maps, c, P), with a separate problem in each of the P columns.
 
 import numpy as np
 
-from sidernipype.learning.fold import Array, times
+from sidernipype.learning.arrays import Array, times
 from sidernipype.learning.levels import Levels
 from sidernipype.learning.mixed import Mixed
 from sidernipype.learning.solvers.ridge import Ridge

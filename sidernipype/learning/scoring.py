@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from sidernipype.learning.fold import Array, group_means
+from sidernipype.learning.arrays import Array, group_means
 from sidernipype.learning.levels import between_people
 
 

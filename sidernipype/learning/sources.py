@@ -9,7 +9,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sidernipype.learning.fold import Array, Fold, times
+from sidernipype.learning.arrays import Array, times
+from sidernipype.learning.fold import Fold
 from sidernipype.learning.solvers.ridge import Ridge, left_out_errors
 
 #: Candidates. At 1, a source's map counts about as much as one of the target's.

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from sidernipype.learning.fold import Array, Fold, group_codes, group_means, one_hot
+from sidernipype.learning.arrays import Array, group_codes, group_means, one_hot
+from sidernipype.learning.fold import Fold
 from sidernipype.learning.levels import between_people
 
 

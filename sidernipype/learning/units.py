@@ -13,7 +13,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from sidernipype.learning.fold import Array, Fold, group_codes, one_hot
+from sidernipype.learning.arrays import Array, group_codes, one_hot
+from sidernipype.learning.fold import Fold
 
 #: With fewer units than this share holding several conditions, the label belongs to the unit.
 _MIXED_SHARE = 0.25

@@ -4,7 +4,7 @@ from typing import Literal
 
 import numpy as np
 
-from sidernipype.learning.fold import Array, decide
+from sidernipype.learning.arrays import Array, decide
 
 Voting = Literal["soft", "hard"]
 

@@ -17,8 +17,8 @@ from sidernipype.datasets.selection import Selection
 from sidernipype.evaluation import statistics
 from sidernipype.evaluation.crossval import mean_score
 from sidernipype.evaluation.permutations import p_values
+from sidernipype.learning.arrays import Array, decide, group_means, one_hot
 from sidernipype.learning.dependence import explained_share
-from sidernipype.learning.fold import Array, decide, group_means, one_hot
 from sidernipype.learning.probabilities import likelihood_factor, probabilities
 from sidernipype.learning.scoring import correlation
 

@@ -16,7 +16,7 @@ from sidernipype.images.grids import Grid
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.model import FORMAT_VERSION
 from sidernipype.images.regions import peaks
-from sidernipype.learning.fold import Array
+from sidernipype.learning.arrays import Array
 from sidernipype.outputs.tables import Tables
 from sidernipype.utils.files import write_json
 from sidernipype.utils.names import capitalized, file_labels

@@ -7,7 +7,8 @@ from typing import Annotated
 import numpy as np
 from annotated_types import Ge
 
-from sidernipype.learning.fold import Array, Count, Fit, Fold, Positive, decide, group_means
+from sidernipype.learning.arrays import Array, decide, group_means
+from sidernipype.learning.fold import Count, Fit, Fold, Positive
 from sidernipype.learning.kernels import Kernel, KernelName, spread
 from sidernipype.learning.scoring import score
 from sidernipype.learning.solvers.admm import solve_hinge
@@ -157,25 +158,4 @@ def msl_ensemble(
             "beta": members.beta[kept],
             "members": decisions[fold.n_train :, :, kept],
         },
-    )
-
-
-def msl(
-    fold: Fold,
-    *,
-    C: Positive = 1.0,
-    eliminate: bool = False,
-    kernel: KernelName = "linear",
-    gamma: Positive | None = None,
-    random_state: Seed = 0,
-) -> Fit:
-    """One arrangement of each subject's maps into tuples (eq. 6)."""
-    return msl_ensemble(
-        fold,
-        C=C,
-        n_estimators=1,
-        eliminate=eliminate,
-        kernel=kernel,
-        gamma=gamma,
-        random_state=random_state,
     )

@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from sidernipype.learning.fold import Array, Fit, Fold, Positive, Weight, one_hot, times
+from sidernipype.learning.arrays import Array, one_hot, times
+from sidernipype.learning.fold import Fit, Fold, Positive, Weight
 from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
 from sidernipype.learning.levels import Levels, between_people
 from sidernipype.learning.noise import noise_covariance, trust_in_covariance

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from sidernipype.learning.fold import Array
+from sidernipype.learning.arrays import Array
 from sidernipype.learning.kernels import spread
 from sidernipype.learning.solvers import algebra
 from sidernipype.learning.solvers.interior import interior_point, low_rank_factor

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from sidernipype.learning.fold import Array
+from sidernipype.learning.arrays import Array
 
 
 def low_rank_factor(gram: Array) -> Array | None:

@@ -4,7 +4,8 @@ from typing import Literal
 
 import numpy as np
 
-from sidernipype.learning.fold import Array, Fit, Fold
+from sidernipype.learning.arrays import Array
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import Kernel
 from sidernipype.learning.solvers.admm import Solver, bordered_inverse, solve_hinge, solve_logistic
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sidernipype.learning.fold import Array, times
+from sidernipype.learning.arrays import Array, times
 from sidernipype.learning.solvers.admm import bordered_inverse
 
 #: The prior variance of a covariate's slope. Next to a kernel with a diagonal near 1 it is free,

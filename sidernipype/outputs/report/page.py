@@ -10,7 +10,7 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sidernipype.images.grids import Volume
-from sidernipype.learning.fold import Array
+from sidernipype.learning.arrays import Array
 from sidernipype.outputs.figures.brain import Brain, data_uri, top_percent
 from sidernipype.outputs.report.text import KINDS, Wording
 from sidernipype.outputs.tables import FORCED_CHOICE, Tables

@@ -1,18 +1,11 @@
-"""The two plain machines that stand beside every result."""
+"""A support vector machine on maps from which each person's mean map was subtracted."""
 
 from scipy import sparse
 
 from sidernipype.learning.fold import Fit, Fold, Positive
-from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
+from sidernipype.learning.kernels import Kernel, KernelName
 from sidernipype.learning.solvers.machine import fit_kernel
 from sidernipype.learning.units import find_units
-
-
-def svm(
-    fold: Fold, *, C: Positive = 10.0, kernel: KernelName = "linear", gamma: Positive | None = None
-) -> Fit:
-    """On the scaled kernel, C = 10 is about the hard margin that C = 1 gives on raw voxels."""
-    return fit_kernel(base_kernel(fold, kernel, gamma), fold, C)
 
 
 def svm_centered(

@@ -1,58 +1,25 @@
-"""Methods that match sources and target inside the classifier. Each deforms the kernel."""
+"""Manifold embedded distribution alignment."""
 
 import numpy as np
 
-from sidernipype.learning.domains import laplacian, mmd_columns, nearest_neighbor, self_label
-from sidernipype.learning.fold import Array, Count, Fit, Fold, Positive, Weight
+from sidernipype.learning.arrays import Array
+from sidernipype.learning.domains import (
+    mmd_columns,
+    nearest_neighbor,
+    psd_factor,
+    self_label,
+    smoothed,
+)
+from sidernipype.learning.fold import Count, Fit, Fold, Positive, Weight
 from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
-from sidernipype.learning.solvers.machine import Loss, fit_kernel, solve
+from sidernipype.learning.solvers.machine import fit_kernel, solve
 from sidernipype.learning.units import seen_maps, spanning_maps
-
-
-def _factor(matrix: Array) -> Array:
-    """Z with Z Zᵀ equal to a positive semi-definite matrix."""
-    values, vectors = np.linalg.eigh(matrix)
-    keep = values > 1e-7 * values.max()
-    return vectors[:, keep] * np.sqrt(values[keep])
-
-
-def _smoothed(kernel: Kernel, graph: Array, fold: Fold, weight: float, n_neighbors: int) -> Kernel:
-    """Add weight · fᵀ L f to the norm, for the Laplacian of the maps' neighbours in `graph`."""
-    if not weight:
-        return kernel
-    return kernel.penalised(_factor(laplacian(graph, fold, n_neighbors)), 1 / weight)
-
-
-def arsvm(
-    fold: Fold,
-    *,
-    C: Positive = 1.0,
-    mmd_weight: Positive = 1.0,
-    conditional: bool = False,
-    manifold_weight: Weight = 0.0,
-    n_neighbors: Count = 10,
-    n_rounds: Count = 10,
-    loss: Loss = "hinge",
-    kernel: KernelName = "linear",
-    gamma: Positive | None = None,
-) -> Fit:
-    """Long et al. (2014): ½‖f‖² + C·loss + ½·mmd_weight·MMD(f) + ½·manifold_weight·fᵀLf.
-
-    The defaults leave out the manifold term and the discrepancy within classes, as Zhou et al. do.
-    """
-    base = base_kernel(fold, kernel, gamma)
-    base = _smoothed(base, fold.gram, fold, manifold_weight, n_neighbors)
-
-    def fit_with(labels: Array | None) -> Fit:
-        return fit_kernel(base.penalised(mmd_columns(fold, labels), 1 / mmd_weight), fold, C, loss)
-
-    return self_label(fold, fit_with, fit_with(None), n_rounds if conditional else 0)
 
 
 def _geodesic_flow(kernel: Kernel, fold: Fold, n_components: int) -> Kernel:
     """Gong et al. (2012): inner products averaged over the subspaces between the two domains'."""
     seen = seen_maps(fold)
-    features = _factor(kernel.matrix[np.ix_(seen, seen)])
+    features = psd_factor(kernel.matrix[np.ix_(seen, seen)])
     sides = features[~fold.design.target[seen]], features[fold.design.target[seen]]
     n = min(n_components, features.shape[1] // 2, *(len(side) - 1 for side in sides))
     if n < 1:  # the source's people are all held out, or there is a single voxel
@@ -67,7 +34,7 @@ def _geodesic_flow(kernel: Kernel, fold: Fold, n_components: int) -> Kernel:
     # ∫ Φ(t) Φ(t)ᵀ dt over 0..1, for Φ(t) = start·cos(tθ) + away·sin(tθ)
     even, odd = np.sin(2 * angles) / (4 * angles), np.sin(angles) ** 2 / (2 * angles)
     flow = np.block([[np.diag(0.5 + even), np.diag(odd)], [np.diag(odd), np.diag(0.5 - even)]])
-    directions = np.c_[start, away] @ _factor(flow)
+    directions = np.c_[start, away] @ psd_factor(flow)
     dual = np.zeros((len(seen), directions.shape[1]))
     dual[seen] = features / (features**2).sum(axis=0) @ directions
     return kernel.projected(dual)
@@ -111,7 +78,7 @@ def meda(
     if kernel == "rbf":  # on features of unit length
         norms = np.sqrt(np.maximum(np.diag(flow.matrix), 1e-300))
         base = Kernel(flow.matrix / np.outer(norms, norms)).using(kernel, gamma, n)
-    base = _smoothed(base, flow.matrix, fold, manifold_weight, n_neighbors)
+    base = smoothed(base, flow.matrix, fold, manifold_weight, n_neighbors)
 
     def fit_with(labels: Array) -> Fit:
         columns, share = mmd_columns(fold, labels), _class_share(flow.matrix, fold, labels)

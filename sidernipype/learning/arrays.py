@@ -1,0 +1,76 @@
+"""Small array functions that the rest of `learning` and `evaluation` share."""
+
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+Array = NDArray
+
+
+#: Up to this size, a dense matrix of who is in which group is faster than a sparse one.
+_DENSE_ENTRIES = 20_000
+
+
+def decide(decisions: Array, n_classes: int | None) -> Array:
+    """(n, c, ...) decisions to (n, ...) predictions."""
+    if n_classes is None:
+        return decisions[:, 0]
+    return (decisions[:, 0] > 0).astype(int) if n_classes == 2 else decisions.argmax(axis=1)
+
+
+def codes_of(values: object) -> Array:
+    """Number the distinct values in the order of their text, whatever the order of the rows."""
+    return np.unique(np.asarray(values).astype(str), return_inverse=True)[1]
+
+
+def group_codes(*columns: Array) -> Array:
+    """Number the distinct combinations of non-negative integer columns, in sorted order."""
+    combined = np.zeros(len(columns[0]), int)
+    for column in columns:
+        combined = combined * (column.max(initial=0) + 1) + column
+    return np.unique(combined, return_inverse=True)[1]
+
+
+def one_hot(codes: Array) -> Array:
+    return (codes[:, None] == np.unique(codes)).astype(float)
+
+
+class Groups:
+    """Sums and means of the rows that share a code. Groups are numbered in the codes' order."""
+
+    def __init__(self, codes: Array) -> None:
+        self.codes = (np.bincount(codes) > 0).cumsum()[codes] - 1
+        self.sizes, n = np.bincount(self.codes), len(codes)
+        self._members: Any
+        if n * len(self.sizes) < _DENSE_ENTRIES:
+            self._members = np.arange(len(self.sizes))[:, None] == self.codes
+        else:
+            self._members = sparse.csc_array((np.ones(n, bool), self.codes, np.arange(n + 1)))
+
+    def sums(self, values: Array) -> Array:
+        """(n, ...) to (groups, ...)."""
+        members = self._members.astype(np.result_type(values.dtype, np.float32))
+        return times(members, values)
+
+    def means(self, values: Array) -> Array:
+        """(n, ...) to (groups, ...)."""
+        sums = self.sums(values)
+        return (sums.T / self.sizes.astype(sums.dtype)).T
+
+    def filled(self, values: Array) -> Array:
+        """Each row replaced by the mean of its group's rows."""
+        return self.means(values)[self.codes]
+
+
+def group_means(values: Array, groups: Array) -> Array:
+    """Each row replaced by the mean of its group's rows."""
+    return Groups(groups).filled(values)
+
+
+def times(matrix: Array, values: Array) -> Array:
+    """A matrix (m, n) times values (n, ...)."""
+    flat = values.reshape(len(values), prod(values.shape[1:]))
+    return (matrix @ flat).reshape(matrix.shape[0], *values.shape[1:])

@@ -1,0 +1,27 @@
+"""A vote of one support vector machine for each training subject."""
+
+import numpy as np
+
+from sidernipype.learning.fold import Fit, Fold, Positive
+from sidernipype.learning.kernels import KernelName
+from sidernipype.learning.selection import accuracy_on, candidates_by_person, centered_voxels
+from sidernipype.learning.voting import Voting, vote
+
+
+def svm_vote(
+    fold: Fold,
+    *,
+    voting: Voting = "soft",
+    kernel: KernelName = "linear",
+    gamma: Positive | None = None,
+) -> Fit:
+    """vote-SVC (eq. 4), tuned on each training person's maps with the others voting."""
+    voxels = centered_voxels(fold)
+    models = candidates_by_person(voxels, fold, kernel, gamma)
+    others = sum(m.decisions * (fold.design.people != p)[:, None, None] for p, m in models.items())
+    best = int(accuracy_on(np.asarray(others), fold, fold.target_train).argmax())
+    members = np.stack([model.decisions[:, :, best] for model in models.values()], axis=2)
+    weights = None
+    if kernel == "linear" and voting == "soft":
+        weights = np.mean([model.weights(voxels, best) for model in models.values()], axis=0)
+    return Fit(vote(members, fold.n_classes, voting)[:, :, None], weights=weights)

@@ -1,0 +1,31 @@
+"""Transfer component analysis."""
+
+import numpy as np
+
+from sidernipype.learning.arrays import Array
+from sidernipype.learning.domains import mmd_columns
+from sidernipype.learning.fold import Count, Fit, Fold, Positive
+from sidernipype.learning.kernels import Kernel, KernelName
+from sidernipype.learning.subspace import Classifier, Subspace
+
+
+def transfer_components(space: Subspace, columns: Array, n_components: int, mu: float) -> Kernel:
+    """The leading eigenvectors of (K L K + μI)⁻¹ K H K, for L = E Eᵀ of unit Frobenius norm."""
+    discrepancy = space.along(columns) / max(float(np.linalg.norm(columns.T @ columns)), 1e-300)
+    return space.leading(space.variance, discrepancy + mu * space.identity, n_components)
+
+
+def tca(
+    fold: Fold,
+    *,
+    n_components: Count = 30,
+    mu: Positive = 1.0,
+    C: Positive = 1.0,
+    kernel: KernelName = "linear",
+    gamma: Positive | None = None,
+    classifier: Classifier = "svm",
+) -> Fit:
+    """Pan et al. (2011): much variance for little discrepancy between sources and target."""
+    space = Subspace(fold)
+    features = transfer_components(space, mmd_columns(fold), n_components, mu)
+    return space.classify(features, C, kernel, gamma, classifier)
