@@ -15,7 +15,6 @@ from sklearn.svm import SVC
 
 from benchmarks.common import in_parallel, show, standardized
 from sidernipype.analysis.plan import make_plan
-from sidernipype.config.methods import METHODS
 from sidernipype.config.study import load_study
 from sidernipype.evaluation import statistics
 from sidernipype.evaluation.crossval import Scheme, cross_scores, cross_validate, mean_score
@@ -24,6 +23,7 @@ from sidernipype.images.masking import mask_maps
 from sidernipype.images.reading import files_of
 from sidernipype.images.store import read_maps
 from sidernipype.learning.arrays import group_codes, group_means
+from sidernipype.learning.registry import METHODS
 
 PAIN, BATTERY = "pain_rejection/maps.tsv", "task_battery/maps.tsv"
 TASKS = [

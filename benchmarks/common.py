@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
+from sidernipype.config.presets import DEFAULT, PUBLISHED
 from sidernipype.images import screening
 from sidernipype.images.matrix import standardize
 from sidernipype.learning.arrays import one_hot
@@ -21,7 +22,7 @@ def fold_of(X, y, published=False, **design):
         Design.of(len(X), **design),
         y[:, None],
         n_classes,
-        published=published,
+        preset=PUBLISHED if published else DEFAULT,
         all_voxels=X.T,
     )
 

@@ -28,6 +28,7 @@ from benchmarks.common import fold_of, in_parallel, show
 from sidernipype import SIDeR, apply_model
 from sidernipype.cli.examples import PLANTED_MM, write_dataset
 from sidernipype.config.options import Inputs
+from sidernipype.config.presets import PUBLISHED
 from sidernipype.datasets.discovery import find_maps
 from sidernipype.evaluation.crossval import Scheme, cross_scores, cross_validate
 from sidernipype.evaluation.permutations import Relabelling, null_scores
@@ -227,7 +228,7 @@ def permutations(study):
 def published(study):
     if study.size == "large":
         return
-    fold, X = replace(study.fold, published=True), study.X.astype(float)
+    fold, X = replace(study.fold, preset=PUBLISHED), study.X.astype(float)
     D = np.c_[one_hot(study.people), one_hot(study.design["experiments"])]
     gram = seconds(lambda: study.X @ study.X.T)
     ours = gram + seconds(cross_validate, fold, Recipe("sider", search="coordinate"), Scheme())
@@ -349,7 +350,7 @@ def subspaces(study):
 
     if study.size == "large":
         return
-    fold, (train, test) = replace(study.fold, published=True), study.split()
+    fold, (train, test) = replace(study.fold, preset=PUBLISHED), study.split()
     D = np.c_[one_hot(study.people), one_hot(study.design["experiments"])]
     gram = seconds(lambda: study.X @ study.X.T)
     with sklearn.config_context():  # skada switches metadata routing on

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from sidernipype._version import __version__
-from sidernipype.cli.parser import is_many, main_parser
+from sidernipype.cli.parser import help_of, is_many, main_parser
 from sidernipype.config.options import GROUPS, choices, flag
 
 
@@ -22,7 +22,7 @@ def _option(spec: Field) -> dict[str, Any]:
     kind = "String" if spec.name == "work_dir" else kinds.get(only, "String")
     extras = {"list": is_many(spec), "integer": only is int, "value-choices": choices(spec)}
     more = {"command-line-flag": flag(spec.name), **{k: v for k, v in extras.items() if v}}
-    return _input(spec.name, kind, spec.metadata["help"], optional=True, **more)
+    return _input(spec.name, kind, help_of(spec), optional=True, **more)
 
 
 def descriptor() -> dict[str, Any]:

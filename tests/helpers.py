@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from sidernipype import run_study
+from sidernipype.config.presets import DEFAULT, PUBLISHED
 from sidernipype.evaluation.crossval import Scheme, cross_validate, mean_score
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.learning.fold import Design, Fold
@@ -39,7 +40,15 @@ def fold_of(X, y, people, runs=None, published=False, n_train=None, **design):
     k = int(y.max()) + 1 if y.dtype.kind == "i" else None
     design = Design.of(len(X), people=people, **design)
     labels = y[:n_train, None]
-    return Fold(X @ X.T, np.arange(len(X)), design, labels, k, published=published, all_voxels=X.T)
+    return Fold(
+        X @ X.T,
+        np.arange(len(X)),
+        design,
+        labels,
+        k,
+        preset=PUBLISHED if published else DEFAULT,
+        all_voxels=X.T,
+    )
 
 
 def with_source(target, source, **more):

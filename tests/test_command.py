@@ -29,7 +29,7 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
 from sidernipype import write_examples
 from sidernipype.cli.examples import PLANTED_MM
-from sidernipype.config.methods import METHODS
+from sidernipype.learning.registry import METHODS
 
 
 def test_the_source_helps_and_the_planted_effect_comes_back(demo):

@@ -10,9 +10,9 @@ import pytest
 from helpers import EXAMPLES, ROOT
 
 from sidernipype.cli.parser import main_parser
-from sidernipype.config.methods import METHODS
 from sidernipype.config.options import GROUPS, flag, names_of
 from sidernipype.config.study import load_study
+from sidernipype.learning.registry import METHODS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

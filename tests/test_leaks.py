@@ -9,12 +9,11 @@ from sklearn import config_context
 from sklearn.model_selection import KFold, cross_validate
 
 from sidernipype import MSL, SIDeR
-from sidernipype.config.methods import METHODS
 from sidernipype.evaluation.crossval import Scheme, cross_scores
 from sidernipype.evaluation.permutations import Relabelling
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.learning.arrays import one_hot
-from sidernipype.learning.registry import parameters_of
+from sidernipype.learning.registry import METHODS
 
 
 def assert_chance(scores, n_trials):
@@ -34,12 +33,14 @@ def test_every_method_with_search_on(method, published):
     )
     fixed = {"n_components": 8, "mu": 1.0, "n_estimators": 3, "n_rounds": 2}
     fixed |= {"hsic_weight": 100.0, "mmd_weight": 1.0}  # which leaves C to be searched
-    params = {name: value for name, value in fixed.items() if name in parameters_of(method)}
+    params = {name: value for name, value in fixed.items() if name in METHODS[method].parameters}
     assert_chance([accuracy(fold, method, 2, search="coordinate", **params) for fold in studies], 8)
 
 
 @pytest.mark.parametrize("published", [False, True])
-@pytest.mark.parametrize("method", [name for name, m in METHODS.items() if not m.has("paired")])
+@pytest.mark.parametrize(
+    "method", [name for name, m in METHODS.items() if m.conditions_each == "one"]
+)
 def test_one_label_per_person_with_a_source_and_balanced_sites(method, published):
     sites = np.arange(36) // 2 % 4
     scores = []

@@ -25,8 +25,8 @@ from helpers import (
 )
 
 from sidernipype import UserError, apply_model
-from sidernipype.config.methods import METHODS
 from sidernipype.evaluation.permutations import Relabelling
+from sidernipype.learning.registry import METHODS
 from sidernipype.learning.splits import split_people
 
 

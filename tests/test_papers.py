@@ -12,13 +12,13 @@ from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVC
 
 from sidernipype import MSL, MSLEnsemble, SIDeR, hsic, mmd
-from sidernipype.config.methods import METHODS
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.learning.arrays import one_hot
 from sidernipype.learning.domains import mmd_columns
 from sidernipype.learning.methods.mida import independent_components
 from sidernipype.learning.methods.msl_ensemble import solve_mkl
 from sidernipype.learning.methods.tca import transfer_components
+from sidernipype.learning.registry import METHODS
 from sidernipype.learning.subspace import Subspace
 
 

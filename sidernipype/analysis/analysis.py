@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sidernipype.config.methods import METHODS, MSL_PAPER, REFERENCES
 from sidernipype.config.options import Options
+from sidernipype.config.presets import DEFAULT, PRESETS, Preset
 from sidernipype.datasets.checks import check_people
 from sidernipype.datasets.covariates import covariate_table, site_table
 from sidernipype.datasets.families import family_names
@@ -25,7 +25,7 @@ from sidernipype.learning.fold import Design, Fold
 from sidernipype.learning.levels import BETWEEN_FROM, between_shares
 from sidernipype.learning.likeness import joined
 from sidernipype.learning.nuisance import unexplained_share
-from sidernipype.learning.registry import check_params
+from sidernipype.learning.registry import METHODS, REFERENCES
 from sidernipype.utils.errors import DataError, UsageError, listing
 from sidernipype.utils.names import match
 
@@ -49,7 +49,7 @@ def method_params(options: Options) -> dict[str, dict[str, Any]]:
         method, _, name = key.partition(".")
         if method not in {*requested_methods(options), *REFERENCES} or not name:
             raise UsageError(f"--param {key}: write METHOD.NAME=VALUE, for a method in --method.")
-        params[method] |= check_params(method, {name: value})
+        params[method] |= METHODS[method].checked({name: value}, method)
     return params | {"sider-alone": params["sider"] | params["sider-alone"]}
 
 
@@ -87,8 +87,8 @@ class Analysis:
         return np.array(self.classes)[predicted] if self.classes else predicted
 
     @property
-    def published(self) -> bool:
-        return self.options.preset == "published"
+    def preset(self) -> Preset:
+        return PRESETS[self.options.preset]
 
     @cached_property
     def covariates(self) -> pd.DataFrame:
@@ -152,25 +152,26 @@ class Analysis:
             len(self.classes) or None,
         )
 
-    def follows_paper(self, method: str) -> bool:
-        """Beside the MSL paper's methods, which have no such rows, the references keep our defaults."""
-        of_msl_paper = MSL_PAPER.issuperset(self.requested)
-        return self.published and not (of_msl_paper and method not in MSL_PAPER)
+    def preset_for(self, method: str) -> Preset:
+        """The MSL paper has no reference rows, so beside its methods they keep our defaults."""
+        protocols = {METHODS[name].protocol for name in self.requested}
+        return self.preset if METHODS[method].protocol in protocols else DEFAULT
 
     def pools(self, method: str) -> bool:
         """Whether this method's voxels are standardised over all experiments, as in the paper."""
         uses_sources = self.selection.sources and METHODS[method].sources != "ignored"
-        return self.follows_paper(method) and bool(uses_sources)
+        return self.preset_for(method).pools_experiments and bool(uses_sources)
 
     def fold_on(self, method: str, gram: Array = _NO_GRAM, voxels: Array | None = None) -> Fold:
-        published = self.follows_paper(method)
-        return replace(self.skeleton, all_gram=gram, all_voxels=voxels, published=published)
+        return replace(
+            self.skeleton, all_gram=gram, all_voxels=voxels, preset=self.preset_for(method)
+        )
 
     def fold(self, matrix: Matrix, method: str) -> Fold:
         pooled = self.pools(method)
         voxels = (
             np.vstack([b.T for b in matrix.blocks(pooled)])
-            if METHODS[method].has("voxels")
+            if METHODS[method].needs_voxels
             else None
         )
         return self.fold_on(method, np.load(matrix.gram_file(pooled)), voxels)
@@ -225,16 +226,18 @@ class Analysis:
         params = method_params(self.options)[method]
         if not self.classes and params.get("loss", "square") not in ("square", "auto"):
             raise UsageError(f"--param {method}.loss: a number is predicted with the square loss.")
-        searches = self.follows_paper(method) and method not in MSL_PAPER
-        search = self.options.search or ("coordinate" if searches else "none")
+        follows = self.preset_for(method).follows_papers
+        search = self.options.search or (METHODS[method].protocol.search if follows else "none")
         return Recipe(method, params, search, self.options.random_seed)
 
     @cached_property
     def scheme(self) -> Scheme:
         folds = self.options.folds
-        papers = {name in MSL_PAPER for name in self.requested if name not in REFERENCES[1:]}
-        if self.published and folds is None and True in papers:
-            if False in papers:
+        theirs = {
+            METHODS[name].protocol.folds for name in self.requested if name not in REFERENCES[1:]
+        }
+        if self.preset.follows_papers and folds is None and any(theirs):
+            if len(theirs) > 1:
                 raise UsageError(
                     "--preset published: the two papers use different folds, and all methods share "
                     "theirs. Choose with --folds."
@@ -256,7 +259,7 @@ class Analysis:
             return 0
         if self.options.permutations is not None:
             return self.options.permutations
-        cheap = METHODS[method].has("batched") and self.recipes[method].search == "none"
+        cheap = METHODS[method].batched and self.recipes[method].search == "none"
         return DEFAULT_PERMUTATIONS * cheap
 
     @property
@@ -272,12 +275,12 @@ class Analysis:
         method = METHODS[name]
         if method.sources == "required" and not self.selection.sources:
             return "it needs a source. Add --source"
-        if not self.classes and not method.has("regresses"):
+        if not self.classes and not method.regresses:
             return "it cannot predict a number. Use sider or svm"
         one_each = self.between_shares.min() > 1 - 1e-9 if self.classes else self.between
-        if method.has("paired") and one_each:
+        if method.conditions_each != "one" and one_each:
             return "it needs several conditions per person, and each has one. Use sider or svm"
-        if method.has("paired") and name != "svm-centered":
+        if method.conditions_each == "all":
             kinds = self.target_maps.groupby(people_of(self.target_maps))["_label"].nunique()
             if (kinds == len(self.classes)).mean() <= 0.5:
                 return "most subjects lack a condition, and it needs them all. Use sider"

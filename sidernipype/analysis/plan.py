@@ -8,7 +8,6 @@ from typing import Any
 import pandas as pd
 
 from sidernipype.analysis.analysis import Analysis, method_params
-from sidernipype.config.methods import METHODS
 from sidernipype.config.options import Inputs
 from sidernipype.config.resources import memory_needed
 from sidernipype.config.study import Study
@@ -19,6 +18,7 @@ from sidernipype.datasets.jobs import jobs_by_subject
 from sidernipype.datasets.selection import check_problems
 from sidernipype.images.participant import Job, check_job, earlier_settings, pending
 from sidernipype.images.reading import inspect
+from sidernipype.learning.registry import METHODS
 from sidernipype.utils.errors import UsageError, UserError, raise_together
 from sidernipype.utils.files import require
 
@@ -68,7 +68,7 @@ def matrix_bytes(analysis: Analysis) -> int:
 
 def memory_of(analysis: Analysis) -> int:
     holds_voxels = analysis.options.searchlight or any(
-        METHODS[m].has("voxels") for m in analysis.recipes
+        METHODS[m].needs_voxels for m in analysis.recipes
     )
     return memory_needed(len(analysis.maps), matrix_bytes(analysis) if holds_voxels else 0)
 

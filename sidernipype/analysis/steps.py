@@ -86,7 +86,11 @@ def validate(analysis: Analysis, matrix: Matrix, method: str) -> Results:
     """Cross-validate, and with several sources also with each of them on its own."""
     fold, recipe = analysis.fold(matrix, method), analysis.recipe(method)
     results = Results(held_out={method: cross_validate(fold, recipe, analysis.scheme)})
-    if method == "sider" and len(analysis.selection.sources) > 1 and not analysis.published:
+    if (
+        method == "sider"
+        and len(analysis.selection.sources) > 1
+        and not analysis.preset.follows_papers
+    ):
         for source in analysis.selection.sources:
             own = fold.only(analysis.maps["_source"].isin(["", source]).to_numpy())
             results.single_source[source] = cross_validate(own, recipe, analysis.scheme).decisions

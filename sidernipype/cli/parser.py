@@ -6,6 +6,7 @@ from typing import Any, NoReturn, get_origin
 
 from sidernipype._version import __version__
 from sidernipype.config.options import GROUPS, choices, flag
+from sidernipype.learning.methods import METHOD_NAMES
 from sidernipype.utils.errors import UsageError
 
 
@@ -68,7 +69,7 @@ def main_parser() -> Parser:
                 *names,
                 dest=spec.name,
                 default=argparse.SUPPRESS,
-                help=spec.metadata["help"],
+                help=help_of(spec),
                 **settings,
             )
     return parser
@@ -95,3 +96,7 @@ def apply_parser() -> Parser:
         "images on the command line are one person's",
     )
     return parser
+
+
+def help_of(spec: Field) -> str:
+    return spec.metadata["help"].format(methods=", ".join(METHOD_NAMES))

@@ -8,7 +8,6 @@ from dataclasses import Field, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
-from sidernipype.config.methods import METHODS
 from sidernipype.utils.errors import UsageError, listing
 
 Group = TypeVar("Group", "Options", "Inputs", "Resources")
@@ -49,9 +48,7 @@ class Options:
         "keep people with one value in one fold, or none; default: family or family_id",
         "COLUMN",
     )
-    method: list[str] = option(
-        ["sider"], f"all, or any of {', '.join(METHODS)}; default: sider", "NAME"
-    )
+    method: list[str] = option(["sider"], "all, or any of {methods}; default: sider", "NAME")
     param: dict[str, Any] = option(
         {}, "a method's parameter, such as sider.C=10 or sider.kernel=rbf", "METHOD.NAME=VALUE"
     )

@@ -5,6 +5,7 @@ import re
 import pandas as pd
 
 from sidernipype.config.options import Options
+from sidernipype.config.presets import PRESETS
 from sidernipype.datasets.labels import find_column
 from sidernipype.datasets.tables import as_categories, as_numbers, column_key, parse_numbers
 from sidernipype.utils.errors import DataError, UsageError, listing
@@ -28,14 +29,17 @@ def covariate_table(maps: pd.DataFrame, options: Options) -> pd.DataFrame:
     """A value for every labelled map. An unlabelled map's may be missing."""
     if options.no_covariates:
         return pd.DataFrame(index=maps.index)
-    sites = site_table(maps, options.label_column)
-    labelled, columns = maps["_label"] != "", {} if options.preset == "published" else dict(sites)
+    sites, regressed = (
+        site_table(maps, options.label_column),
+        PRESETS[options.preset].regresses_covariates,
+    )
+    labelled, columns = maps["_label"] != "", dict(sites) if regressed else {}
     for name in options.covariates:
         column = find_column(maps, name, "--covariates")
         if column == find_column(maps, options.label_column or "condition", "--label-column"):
             raise UsageError(f"--covariates {name}: that is the label itself. Leave it out.")
         is_site = _SITE.fullmatch(loose(column))
-        if is_site and options.preset != "published":
+        if is_site and regressed:
             continue
         values = maps[column].replace(["NaN", "nan"], "")
         if len(gaps := maps[labelled & (values == "")]):

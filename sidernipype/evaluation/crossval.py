@@ -90,14 +90,14 @@ def _adapts(fit: Fit, fold: Fold, recipe: Recipe) -> bool:
     """Whether the fit used a held-out person's other maps."""
     if fit.single is not None:
         return fit.single is not fit.decisions
-    allowed = recipe.info.has("adapts") and not (fold.published and recipe.method.startswith("msl"))
+    allowed = recipe.info.under(fold.preset).adapts
     return allowed and bool(seen_maps(fold)[fold.n_train :].any())
 
 
 def _unadapted(fit: Fit, fold: Fold, recipe: Recipe) -> Array:
     if fit.single is not None or not _adapts(fit, fold, recipe):
         return fit.unadapted[:, :, 0]
-    if recipe.info.has("centers") and fit.dual is not None and not fold.design.covariates.size:
+    if recipe.info.centers and fit.dual is not None and not fold.design.covariates.size:
         return fit.products(fold) + fit.intercept(fold)
     return recipe.fit(replace(fold, adapt=False)).decisions[:, :, 0]
 

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from sidernipype.config.presets import PUBLISHED
 from sidernipype.evaluation.crossval import Scheme, cross_scores, cross_validate
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.learning.arrays import Array, decide, one_hot
@@ -20,11 +21,8 @@ ENSEMBLE_SIZES = (1, 2, 5, 10, 20, 50, 100)
 
 def sensitivity(fold: Fold, recipe: Recipe, scheme: Scheme, name: str) -> dict[float, float]:
     """The score against C or λ̃, over the paper's ranges, with the other at its default."""
-    if fold.published:  # the paper fixes λ = 1, and λ̃ = λ / (n − 1)²
-        unit = 1 / (len(fold.rows) - 1) ** 2
-        recipe = recipe.fixing(**{"hsic_weight": unit} | recipe.params)
-    else:
-        unit = 10.0
+    units = recipe.units(fold)
+    unit, recipe = units.get(name, 10.0), recipe.fixing(**units | recipe.params)
     values = np.logspace(-3, 4, 8) if name == "C" else np.r_[0, np.logspace(-2, 2, 5)] * unit
     repeats = scheme.draw(fold)
     return {float(v): cross_scores(fold, recipe.fixing(**{name: v}), repeats)[0] for v in values}
@@ -35,7 +33,10 @@ def learning_curve(fold: Fold, recipe: Recipe, seed: int, n_draws: int = 20) -> 
 
     Each map is judged on its own, so that methods can be compared; the paper's SIDeR always adapts.
     """
-    fold, rng = recipe.restrict(replace(fold, adapt=fold.published)), np.random.default_rng(seed)
+    fold, rng = (
+        recipe.restrict(replace(fold, adapt=fold.preset.transductive)),
+        np.random.default_rng(seed),
+    )
     families = fold.design.families[fold.target_train]
     people = np.sort(
         fold.design.people[fold.target_train][np.unique(families, return_index=True)[1]]
@@ -55,7 +56,7 @@ def learning_curve(fold: Fold, recipe: Recipe, seed: int, n_draws: int = 20) -> 
 
 def convergence(fold: Fold, C: float = 1.0, max_steps: int = 15) -> list[tuple[float, float]]:
     """The primal and dual cost of eq. 14, with λ = 1, at each step of the interior-point method."""
-    fold = replace(fold, published=True).only(fold.train)
+    fold = replace(fold, preset=PUBLISHED).only(fold.train)
     gram = published_kernel(base_kernel(fold), fold, 1 / (fold.n_train - 1) ** 2).matrix
     signs, gram = fold.targets[:, 0, 0], gram / spread(gram)
     box = np.minimum(C * signs, 0), np.maximum(C * signs, 0)

@@ -78,7 +78,7 @@ def redraws_folds(fold: Fold, recipe: Recipe) -> bool:
 
     A method whose threshold does not follow a fold's mix of classes can keep the observed folds.
     """
-    calibrated = recipe.info.is_calibrated(fold.published)
+    calibrated = recipe.info.under(fold.preset).calibrated
     return bool(fold.n_classes) and is_stratified(fold) and not calibrated
 
 

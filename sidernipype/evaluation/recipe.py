@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from sidernipype.config.methods import METHODS, Method
 from sidernipype.learning.arrays import Array, decide
 from sidernipype.learning.fold import Fit, Fold
+from sidernipype.learning.method import Method
 from sidernipype.learning.nuisance import fit_without_covariates
-from sidernipype.learning.registry import function_of, parameters_of
+from sidernipype.learning.registry import METHODS
 from sidernipype.learning.scoring import score
 from sidernipype.learning.splits import split_people
 
@@ -37,13 +37,13 @@ class Recipe:
 
     def fit(self, fold: Fold) -> Fit:
         """Fit with the parameters as they stand, to each column of labels."""
-        seed = {"random_state": self.seed} if "random_state" in parameters_of(self.method) else {}
-        method = partial(function_of(self.method), **(seed | self.params))
+        seed = {"random_state": self.seed} if "random_state" in self.info.parameters else {}
+        method = partial(self.info.function, **(seed | self.params))
         return fit_without_covariates(method, fold)
 
     def decisions(self, fold: Fold) -> Array:
         """(maps, c, P) after tuning and fitting anew for each column of labels."""
-        if self.info.has("batched") and self.search == "none":
+        if self.info.batched and self.search == "none":
             return self.fit(fold).decisions
         singles = (replace(fold, labels=labels[:, None]) for labels in fold.labels.T)
         return np.dstack([self.tuned(one).fit(one).decisions for one in singles])
@@ -51,15 +51,19 @@ class Recipe:
     def fixing(self, **params: Any) -> Self:
         return replace(self, params=self.params | params, search="none")
 
+    def units(self, fold: Fold) -> dict[str, float]:
+        """The unit of each parameter that the method's paper searches in units of its own."""
+        return {name: of(len(fold.rows)) for name, of in self.info.under(fold.preset).units.items()}
+
     def tuned(self, fold: Fold) -> Self:
         """The recipe with its best parameters on ten 80/20 splits of the training people."""
         grid = {name: values for name, values in self.info.grid.items() if name not in self.params}
         if self.search == "none" or not grid:
             return self
-        chosen = {name: parameters_of(self.method)[name].default for name in grid}
-        if fold.published and "hsic_weight" in grid:  # the paper searches λ = λ̃ (n − 1)²
-            grid["hsic_weight"] = [w / (len(fold.rows) - 1) ** 2 for w in grid["hsic_weight"]]
-            chosen["hsic_weight"] = 1 / (len(fold.rows) - 1) ** 2
+        chosen = {name: self.info.parameters[name].default for name in grid}
+        for name, unit in self.units(fold).items():
+            if name in grid:
+                grid[name], chosen[name] = [unit * value for value in grid[name]], unit
         rng = np.random.default_rng(self.seed)
         splits = split_people(fold, 5, rng) + split_people(fold, 5, rng)
         for stage in [list(grid)] if self.search == "grid" else [[name] for name in grid]:
@@ -74,7 +78,7 @@ class Recipe:
         held = np.array([np.isin(owners, people) for people in splits])
         held &= fold.design.target[: fold.n_train]
         hinge = fold.n_classes and self.params.get("loss", "hinge") == "hinge"
-        if fold.published and self.info.has("blind") and hinge:
+        if fold.preset.transductive and self.info.blind and hinge:
             decisions = self._together(fold, held, candidates)
         else:
             inner = [fold.hold_out(people)[0] for people in splits]

@@ -6,11 +6,11 @@ from typing import Any
 from sidernipype.analysis import steps
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.analysis.steps import Results
-from sidernipype.config.methods import METHODS
 from sidernipype.evaluation.crossval import mean_score
 from sidernipype.images.matrix import Matrix
 from sidernipype.interfaces.base import Directory, File, Spec, Step, TraitedSpec, load, save, traits
 from sidernipype.interfaces.maps import load_matrix
+from sidernipype.learning.registry import METHODS
 
 
 class AnalysisInputs(Spec):

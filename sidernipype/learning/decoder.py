@@ -14,14 +14,15 @@ from sklearn.utils import Tags, assert_all_finite, check_array, check_random_sta
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, validate_data
 
-from sidernipype.config.methods import METHODS
+from sidernipype.config.presets import PRESETS
 from sidernipype.learning.arrays import Array, codes_of, decide
 from sidernipype.learning.encoding import encode
 from sidernipype.learning.fold import Design, Fit, Fold
 from sidernipype.learning.kernels import block_product, default_gamma, gram_of, rbf
 from sidernipype.learning.nuisance import fit_without_covariates
 from sidernipype.learning.probabilities import likelihood_factor, probabilities
-from sidernipype.learning.registry import check_params, function_of, parameters_of
+from sidernipype.learning.registry import METHODS
+from sidernipype.utils.errors import listing
 
 _METADATA = {"subjects": True, "experiments": True, "runs": True, "covariates": True}
 _BLOCK_WIDTH, _SINGLE_FROM = 4096, 20_000
@@ -72,7 +73,11 @@ class Decoder(ClassifierMixin, BaseEstimator):
         self._names = _names(maps, subjects, experiments, runs, families)
         check_consistent_length(maps, covariates)
         self._covariates, self._verbatim = pd.DataFrame(index=range(len(maps))), maps[:, :0] * 1.0
-        if covariates is not None and self.preset == "published" and not _is_frame(covariates):
+        if (
+            covariates is not None
+            and not self._preset.regresses_covariates
+            and not _is_frame(covariates)
+        ):
             self._verbatim = _as_matrix(covariates)
         elif covariates is not None:
             self._covariates = _as_frame(covariates)
@@ -172,18 +177,19 @@ class Decoder(ClassifierMixin, BaseEstimator):
         return tags
 
     def _checked_params(self) -> dict[str, Any]:
-        if self.preset not in ("default", "published"):
-            raise ValueError(f"preset must be 'default' or 'published', not {self.preset!r}.")
-        params = {k: v for k, v in self.get_params().items() if k in parameters_of(self._method)}
+        if self.preset not in PRESETS:
+            raise ValueError(f"preset must be one of {listing(PRESETS)}, not {self.preset!r}.")
+        self._preset, method = PRESETS[self.preset], METHODS[self._method]
+        params = {k: v for k, v in self.get_params().items() if k in method.parameters}
         if self.kernel == "precomputed":
             del params["kernel"]
         if not isinstance(params.get("random_state", 0), int | np.integer):
             params["random_state"] = check_random_state(params["random_state"]).randint(2**31)
-        return {**check_params(self._method, params), "kernel": "linear"}
+        return {**method.checked(params, self._method), "kernel": "linear"}
 
     def _blocks(self, maps: Array) -> Iterator[Array]:
         """Centred columns; of whole-brain maps in single precision, as the command has them."""
-        wide = maps.shape[1] >= _SINGLE_FROM and self.preset != "published"
+        wide = maps.shape[1] >= _SINGLE_FROM and not self._preset.follows_papers
         for part in gen_batches(maps.shape[1], _BLOCK_WIDTH):
             block = np.empty(maps[:, part].shape, np.float32 if wide else float)
             yield np.subtract(maps[:, part], self._mean[part], out=block)
@@ -253,7 +259,7 @@ class Decoder(ClassifierMixin, BaseEstimator):
             replace(design, experiments=experiments, target=is_target),
             self._labels[:, None],
             len(self.classes_),
-            published=self.preset == "published",
+            preset=self._preset,
         )
 
     def _training_fold(self) -> Fold:
@@ -261,11 +267,11 @@ class Decoder(ClassifierMixin, BaseEstimator):
         return self._fold(self._gram, design, self._default_target())
 
     def _run(self, fold: Fold) -> Fit:
-        return fit_without_covariates(partial(function_of(self._method), **self._params), fold)
+        return fit_without_covariates(partial(METHODS[self._method].function, **self._params), fold)
 
     def _likelihood_factor(self, adapt: bool) -> float:
         """For a method without probabilities of its own, from five folds of the training people."""
-        if METHODS[self._method].is_calibrated(self.preset == "published"):
+        if METHODS[self._method].under(self._preset).calibrated:
             return 1.0
         everyone = replace(self._training_fold(), adapt=adapt)
         rows, families = everyone.target_train, everyone.design.families

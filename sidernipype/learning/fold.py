@@ -6,16 +6,12 @@ to predict, so no method can read them.
 
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Self
 
 import numpy as np
-from annotated_types import Ge, Gt, Lt
 
+from sidernipype.config.presets import DEFAULT, Preset
 from sidernipype.learning.arrays import Array
-
-Positive = Annotated[float, Gt(0), Lt(np.inf)]
-Weight = Annotated[float, Ge(0), Lt(np.inf)]
-Count = Annotated[int, Ge(1)]
 
 
 @dataclass(frozen=True)
@@ -62,7 +58,7 @@ class Fold:
     labels: Array
     n_classes: int | None
     adapt: bool = True
-    published: bool = False
+    preset: Preset = DEFAULT
     costs: Array | None = None
     all_voxels: Array | None = None
 
@@ -106,7 +102,7 @@ class Fold:
         families = self.design.families[: self.n_train]
         held = np.isin(families, families[np.isin(self.design.people[: self.n_train], people)])
         test = held & self.design.target[: self.n_train]
-        train = ~test if self.published else ~held
+        train = ~test if self.preset.transductive else ~held
         return self.select(np.flatnonzero(train), np.flatnonzero(test)), np.flatnonzero(test)
 
     def only(self, keep: Array) -> Self:

@@ -119,7 +119,7 @@ def base_kernel(fold: Fold, name: KernelName = "linear", gamma: float | None = N
     the kernel as it is.
     """
     kernel = Kernel(fold.gram).using(name, gamma, fold.n_train)
-    if fold.published:
+    if not fold.preset.scales_kernel:
         return kernel
     groups = one_hot(fold.design.experiments)
     members = groups * fold.train[:, None]

@@ -80,7 +80,7 @@ def _with_gaps_filled(fold: Fold) -> Fold:
 
 def fit_without_covariates(method: Callable[[Fold], Fit], fold: Fold) -> Fit:
     """Run a method on the residual maps. The published preset has a penalty for this instead."""
-    if fold.published or not fold.design.covariates.size:
+    if not (fold.preset.regresses_covariates and fold.design.covariates.size):
         return method(fold)
     fold = _with_gaps_filled(fold)
     if not (columns := covariate_columns(fold.design, fold.train)).size:

@@ -38,7 +38,7 @@ def centered_voxels(fold: Fold) -> Array:
     """(V, maps), with each experiment centred on its training maps, as `base_kernel` has it."""
     assert fold.all_voxels is not None
     voxels = fold.all_voxels.take(fold.rows, axis=1)
-    if not fold.published:
+    if fold.preset.scales_kernel:
         groups = one_hot(fold.design.experiments).astype(voxels.dtype)
         members = groups * fold.train[:, None]
         voxels -= voxels @ (members / members.sum(axis=0)) @ groups.T

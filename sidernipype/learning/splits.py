@@ -11,7 +11,7 @@ def is_stratified(fold: Fold) -> bool:
     """Whether the folds depend on the labels. The published preset never stratifies a number."""
     rows = fold.target_train
     between = between_people(fold.labels[rows, 0], fold.design.people[rows], fold.n_classes)
-    return between and bool(fold.n_classes or not fold.published)
+    return between and bool(fold.n_classes or fold.preset.stratifies_numbers)
 
 
 def split_people(fold: Fold, n_folds: int, rng: np.random.Generator) -> list[Array]:

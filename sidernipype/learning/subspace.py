@@ -11,6 +11,7 @@ from sidernipype.learning.domains import (
 )
 from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
+from sidernipype.learning.method import DECADES
 from sidernipype.learning.solvers.machine import fit_kernel
 from sidernipype.learning.units import seen_maps
 
@@ -59,3 +60,8 @@ class Subspace:
             return nearest_neighbor(features.matrix, self.fold)
         n = self.fold.n_train
         return fit_kernel(features.using(kernel, gamma, n).scaled(n), self.fold, C)
+
+
+#: The candidates of a search, without and with a trade-off `mu`.
+SUBSPACE_GRID: dict[str, list] = {"n_components": [10, 30, 100], "C": DECADES}
+TRADE_OFF_GRID = SUBSPACE_GRID | {"mu": [0.01, 0.1, 1.0, 10.0]}

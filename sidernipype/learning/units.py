@@ -94,7 +94,7 @@ def _expected(sizes: Array, known_sizes: Array, known: Array) -> Array:
 def strangers(fold: Fold) -> Array:
     """Maps of people with no labelled map, which would give away the labels of the rest."""
     who = fold.design.people
-    if fold.published:
+    if fold.preset.transductive:
         who = group_codes(who, fold.design.experiments)
     return ~np.isin(who, who[fold.train])
 
@@ -114,7 +114,7 @@ def spanning_maps(fold: Fold) -> Array:
     The papers read all maps, which is harmless only if everybody has the same mix of conditions.
     """
     rows = fold.target_train
-    if fold.published and fold.n_classes:
+    if fold.preset.transductive and fold.n_classes:
         mixes = one_hot(fold.design.people[rows]).T @ one_hot(fold.labels[rows, 0])
         if (mixes == mixes[:1]).all():
             return seen_maps(fold)

@@ -11,7 +11,6 @@ import pandas as pd
 
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.analysis.steps import Results
-from sidernipype.config.methods import METHODS, MSL_PAPER, REFERENCES
 from sidernipype.datasets.maps import COLUMNS, IDENTITY, people_of
 from sidernipype.datasets.selection import Selection
 from sidernipype.evaluation import statistics
@@ -19,7 +18,9 @@ from sidernipype.evaluation.crossval import mean_score
 from sidernipype.evaluation.permutations import p_values
 from sidernipype.learning.arrays import Array, decide, group_means, one_hot
 from sidernipype.learning.dependence import explained_share
+from sidernipype.learning.method import MSL_PROTOCOL
 from sidernipype.learning.probabilities import likelihood_factor, probabilities
+from sidernipype.learning.registry import METHODS, REFERENCES
 from sidernipype.learning.scoring import correlation
 
 FORCED_CHOICE = "forced_choice_accuracy"
@@ -185,7 +186,8 @@ class Tables:
         return pd.DataFrame(
             {"method": a, "against": b, "score": kind, **self.compare(own[a], own[b])}
             for a, b in combinations(ordered, 2)
-            if a in self.analysis.requested and (b in REFERENCES or {a, b} <= MSL_PAPER)
+            if a in self.analysis.requested
+            and (b in REFERENCES or METHODS[a].protocol == METHODS[b].protocol == MSL_PROTOCOL)
             for kind, own in self.kinds.items()
             if a in own and b in own and len(own[a].parts) > 2
         )
@@ -360,7 +362,7 @@ class Tables:
 
     def _factor(self, method: str, decisions: Array, which: Array) -> float:
         """What turns a method's decisions into log-likelihoods, judged on these held-out maps."""
-        calibrated = METHODS[method].is_calibrated(self.analysis.follows_paper(method))
+        calibrated = METHODS[method].under(self.analysis.preset_for(method)).calibrated
         if calibrated or not self.n_classes:
             return 1.0
         return likelihood_factor(decisions[which], self.labels[which])

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from sidernipype._version import __version__
-from sidernipype.config.methods import METHODS
 from sidernipype.evaluation.crossval import mean_score
 from sidernipype.evaluation.patterns import forward_pattern, voxel_p_values
 from sidernipype.evaluation.permutations import p_values
@@ -17,6 +16,7 @@ from sidernipype.images.matrix import Matrix
 from sidernipype.images.model import FORMAT_VERSION
 from sidernipype.images.regions import peaks
 from sidernipype.learning.arrays import Array
+from sidernipype.learning.registry import METHODS
 from sidernipype.outputs.tables import Tables
 from sidernipype.utils.files import write_json
 from sidernipype.utils.names import capitalized, file_labels
@@ -136,7 +136,7 @@ class ImageWriter:
     def _weights(self, methods: list[str], pooled: bool) -> None:
         """One pass over the voxels for all these methods."""
         summaries = {method: _Summary(self._stack(method)) for method in methods}
-        duals = [s for method, s in summaries.items() if not METHODS[method].has("voxels")]
+        duals = [s for method, s in summaries.items() if not METHODS[method].needs_voxels]
         moments = []
         for part in self.matrix.parts():
             block, *moment = self.matrix.block(part, pooled)
@@ -151,7 +151,12 @@ class ImageWriter:
                 summary.add(summary.stack)
             final, over_folds, agreement = map(np.concatenate, zip(*summary.parts))
             params = [{"Parameters": self.results.finals[method].params}] * len(self.contrasts)
-            self._save(method, "weight", over_folds if self.analysis.published else final, params)
+            self._save(
+                method,
+                "weight",
+                over_folds if self.analysis.preset.averages_weights else final,
+                params,
+            )
             if method in self.analysis.requested:
                 model = (final * factor).astype(np.float32)
                 sidecars = self._model_sidecars(method, (model * mean).sum(axis=0), mean_files)
@@ -162,7 +167,9 @@ class ImageWriter:
 
     def _stack(self, method: str) -> Array:
         held = self.results.held_out.get(method)
-        wanted = held and (self.analysis.published or method in self.analysis.requested)
+        wanted = held and (
+            self.analysis.preset.averages_weights or method in self.analysis.requested
+        )
         models: list[Any] = [
             self.results.finals[method].model,
             *(held.models if held and wanted else []),
@@ -199,7 +206,9 @@ class ImageWriter:
 
     def _pattern(self, method: str) -> None:
         fold, decisions = self.analysis.target_fold(), self.results.finals[method].decisions
-        if self.analysis.published:  # whose decisions come from maps with the covariates left in
+        if (
+            not self.analysis.preset.regresses_covariates
+        ):  # whose decisions come from maps with the covariates left in
             fold = replace(
                 fold, design=replace(fold.design, covariates=np.empty((fold.n_train, 0)))
             )

@@ -6,11 +6,11 @@ from typing import Any
 from sidernipype import interfaces
 from sidernipype.analysis.analysis import Analysis, method_params, requested_methods
 from sidernipype.analysis.plan import memory_of
-from sidernipype.config.methods import METHODS
 from sidernipype.config.options import Options, Resources, checked
 from sidernipype.config.resources import Budget, memory_needed
 from sidernipype.datasets.listed import LISTS
 from sidernipype.evaluation.permutations import redraws_folds
+from sidernipype.learning.registry import METHODS
 from sidernipype.workflows.nodes import Node, Workflow, identity, job, merged, quick
 
 _FITS = {
@@ -138,11 +138,10 @@ def _permutation_jobs(analysis: Analysis, method: str) -> int:
     n, searched = analysis.n_permutations(method), analysis.recipes[method].search != "none"
     size = _COLUMNS_PER_JOB
     redraws = redraws_folds(analysis.fold_on(method), analysis.recipes[method])
-    if searched or not METHODS[method].has("batched") or redraws:
+    if searched or not METHODS[method].batched or redraws:
         fits = analysis.scheme.n_folds * analysis.scheme.repeats
         size = max(
             1,
-            _FITS_PER_JOB
-            // (fits * (100 if searched else 1 if METHODS[method].has("batched") else 10)),
+            _FITS_PER_JOB // (fits * (100 if searched else 1 if METHODS[method].batched else 10)),
         )
     return min(-(-n // size), _MOST_JOBS)

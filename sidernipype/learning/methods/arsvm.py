@@ -2,8 +2,9 @@
 
 from sidernipype.learning.arrays import Array
 from sidernipype.learning.domains import mmd_columns, self_label, smoothed
-from sidernipype.learning.fold import Count, Fit, Fold, Positive, Weight
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import KernelName, base_kernel
+from sidernipype.learning.method import DECADES, Count, Method, Paper, Positive, Weight
 from sidernipype.learning.solvers.machine import Loss, fit_kernel
 
 
@@ -31,3 +32,18 @@ def arsvm(
         return fit_kernel(base.penalised(mmd_columns(fold, labels), 1 / mmd_weight), fold, C, loss)
 
     return self_label(fold, fit_with, fit_with(None), n_rounds if conditional else 0)
+
+
+LONG_2014 = Paper(
+    "Long et al., 2014",
+    "Long M, Wang J, Ding G, Pan SJ, Yu PS (2014). Adaptation regularization: a general framework "
+    "for transfer learning. IEEE Transactions on Knowledge and Data Engineering.",
+)
+METHOD = Method(
+    arsvm,
+    "a support vector machine penalised for the mean discrepancy between sources and target",
+    LONG_2014,
+    {"C": DECADES, "mmd_weight": DECADES},
+    sources="required",
+    adapts=True,
+)

@@ -4,10 +4,11 @@ from functools import partial
 
 from sidernipype.learning.arrays import Array
 from sidernipype.learning.domains import mmd_columns, self_label
-from sidernipype.learning.fold import Count, Fit, Fold, Positive
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import KernelName
+from sidernipype.learning.method import Count, Method, Paper, Positive
 from sidernipype.learning.methods.tca import transfer_components
-from sidernipype.learning.subspace import Classifier, Subspace
+from sidernipype.learning.subspace import TRADE_OFF_GRID, Classifier, Subspace
 
 
 def jda(
@@ -29,3 +30,18 @@ def jda(
         return classify(transfer_components(space, mmd_columns(fold, labels), n_components, mu))
 
     return self_label(fold, fit_with, fit_with(None), n_rounds)
+
+
+LONG_2013 = Paper(
+    "Long et al., 2013",
+    "Long M, Wang J, Ding G, Sun J, Yu PS (2013). Transfer feature learning with joint "
+    "distribution adaptation. International Conference on Computer Vision.",
+)
+METHOD = Method(
+    jda,
+    "joint distribution adaptation, then a support vector machine",
+    LONG_2013,
+    TRADE_OFF_GRID,
+    sources="required",
+    adapts=True,
+)

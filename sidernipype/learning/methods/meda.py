@@ -10,8 +10,9 @@ from sidernipype.learning.domains import (
     self_label,
     smoothed,
 )
-from sidernipype.learning.fold import Count, Fit, Fold, Positive, Weight
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
+from sidernipype.learning.method import DECADES, Count, Method, Paper, Positive, Weight
 from sidernipype.learning.solvers.machine import fit_kernel, solve
 from sidernipype.learning.units import seen_maps, spanning_maps
 
@@ -87,3 +88,18 @@ def meda(
         return fit_kernel(base.penalised(columns, slack), fold, C, "square")
 
     return self_label(fold, fit_with, nearest_neighbor(flow.matrix, fold), n_rounds)
+
+
+WANG_2018 = Paper(
+    "Wang et al., 2018",
+    "Wang J, Feng W, Chen Y, Yu H, Huang M, Yu PS (2018). Visual domain adaptation with manifold "
+    "embedded distribution alignment. ACM Multimedia.",
+)
+METHOD = Method(
+    meda,
+    "manifold embedded distribution alignment",
+    WANG_2018,
+    {"C": DECADES, "mmd_weight": DECADES},
+    sources="required",
+    adapts=True,
+)

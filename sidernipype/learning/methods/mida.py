@@ -1,9 +1,10 @@
 """Maximum independence domain adaptation."""
 
 from sidernipype.learning.domains import label_kernel
-from sidernipype.learning.fold import Count, Fit, Fold, Positive
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import Kernel, KernelName
-from sidernipype.learning.subspace import Subspace
+from sidernipype.learning.method import Count, Method, Paper, Positive
+from sidernipype.learning.subspace import TRADE_OFF_GRID, Subspace
 from sidernipype.learning.units import published_columns
 
 
@@ -29,3 +30,19 @@ def mida(
     """Yan et al. (2018): variance, less the dependence on experiment and subject."""
     space = Subspace(fold)
     return space.classify(independent_components(space, n_components, mu), C, kernel, gamma)
+
+
+YAN_2018 = Paper(
+    "Yan et al., 2018",
+    "Yan K, Kou L, Zhang D (2018). Learning domain-invariant subspace using domain features and "
+    "independence maximization. IEEE Transactions on Cybernetics.",
+)
+METHOD = Method(
+    mida,
+    "maximum independence domain adaptation, then a support vector machine",
+    YAN_2018,
+    TRADE_OFF_GRID,
+    sources="used",
+    adapts=True,
+    blind=True,
+)

@@ -1,8 +1,12 @@
 """Multiple Subject Learning with a single arrangement of the maps."""
 
-from sidernipype.learning.fold import Fit, Fold, Positive
+from dataclasses import replace
+
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import KernelName
-from sidernipype.learning.methods.msl_ensemble import Seed, msl_ensemble
+from sidernipype.learning.method import Positive
+from sidernipype.learning.methods import msl_ensemble as ensemble
+from sidernipype.learning.methods.msl_ensemble import Seed
 
 
 def msl(
@@ -15,7 +19,7 @@ def msl(
     random_state: Seed = 0,
 ) -> Fit:
     """One arrangement of each subject's maps into tuples (eq. 6)."""
-    return msl_ensemble(
+    return ensemble.msl_ensemble(
         fold,
         C=C,
         n_estimators=1,
@@ -24,3 +28,10 @@ def msl(
         gamma=gamma,
         random_state=random_state,
     )
+
+
+METHOD = replace(
+    ensemble.METHOD,
+    function=msl,
+    summary="Multiple Subject Learning, which weights one kernel per subject",
+)

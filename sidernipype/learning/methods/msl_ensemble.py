@@ -8,8 +8,9 @@ import numpy as np
 from annotated_types import Ge
 
 from sidernipype.learning.arrays import Array, decide, group_means
-from sidernipype.learning.fold import Count, Fit, Fold, Positive
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import Kernel, KernelName, spread
+from sidernipype.learning.method import DECADES, MSL_PROTOCOL, Count, Method, Paper, Positive
 from sidernipype.learning.scoring import score
 from sidernipype.learning.solvers.admm import solve_hinge
 from sidernipype.learning.splits import split_people
@@ -93,7 +94,7 @@ def member_decisions(gram: Array, fold: Fold, coef: Array) -> Array:
     """Eq. 6, which has no intercept. By default, a person who is adapted to loses their mean."""
     decisions = np.tensordot(gram, coef, 1)
     adapted = seen_maps(fold) & ~fold.train
-    if adapted.any() and not fold.published:
+    if adapted.any() and METHOD.under(fold.preset).adapts:
         decisions[adapted] -= group_means(decisions[adapted], fold.design.people[adapted])
     return decisions
 
@@ -159,3 +160,21 @@ def msl_ensemble(
             "members": decisions[fold.n_train :, :, kept],
         },
     )
+
+
+TAKERKART_2014 = Paper(
+    "Takerkart and Ralaivola, 2014",
+    "Takerkart S, Ralaivola L (2014). Multiple subject learning for inter-subject prediction. "
+    "International Workshop on Pattern Recognition in Neuroimaging.",
+)
+METHOD = Method(
+    msl_ensemble,
+    "an ensemble of MSL classifiers over random arrangements of each subject's maps",
+    TAKERKART_2014,
+    {"C": DECADES},
+    conditions_each="all",
+    adapts=True,
+    centers=True,
+    protocol=MSL_PROTOCOL,
+    published={"adapts": False},
+)

@@ -1,8 +1,10 @@
 """Principal component analysis of the target."""
 
-from sidernipype.learning.fold import Count, Fit, Fold, Positive
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import KernelName
-from sidernipype.learning.subspace import Subspace
+from sidernipype.learning.method import Count, Method, Positive
+from sidernipype.learning.methods.sider import ZHOU_2020
+from sidernipype.learning.subspace import SUBSPACE_GRID, Subspace
 
 
 def pca(
@@ -17,3 +19,13 @@ def pca(
     space = Subspace(fold)
     length = space.columns[space.seen] + 1e-5 * space.identity
     return space.classify(space.leading(space.variance, length, n_components), C, kernel, gamma)
+
+
+METHOD = Method(
+    pca,
+    "principal components of the target, then a support vector machine",
+    ZHOU_2020,
+    SUBSPACE_GRID,
+    adapts=True,
+    blind=True,
+)

@@ -7,9 +7,10 @@ import numpy as np
 from scipy import sparse
 
 from sidernipype.learning.arrays import Array, one_hot, times
-from sidernipype.learning.fold import Fit, Fold, Positive, Weight
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
 from sidernipype.learning.levels import Levels, between_people
+from sidernipype.learning.method import DECADES, Method, Paper, Positive, Weight
 from sidernipype.learning.noise import noise_covariance, trust_in_covariance
 from sidernipype.learning.nuisance import basis_of, fixed_effects, residuals
 from sidernipype.learning.readout import Readout
@@ -41,7 +42,7 @@ def sider(
     Its penalty is on Dᵀ(f − y), so that it spares a label which differs between runs or people.
     """
     base = base_kernel(fold, kernel, gamma)
-    if fold.published:
+    if fold.preset.follows_papers:
         deformed = published_kernel(base, fold, hsic_weight)
         return fit_kernel(deformed, fold, C, "hinge" if loss == "auto" else loss, solver)
     if hsic_weight and not fold.design.target.all():
@@ -187,3 +188,25 @@ def _spill(
     means = runs / runs.sum(axis=0)
     products = weight * unexplained @ means
     return products @ np.linalg.solve(means.T @ (products + means), means.T)
+
+
+ZHOU_2020 = Paper(
+    "Zhou et al., 2020",
+    "Zhou S, Li W, Cox CR, Lu H (2020). Side information dependence as a regularizer for "
+    "analyzing human brain conditions across cognitive experiments. AAAI Conference on Artificial "
+    "Intelligence.",
+)
+METHOD = Method(
+    sider,
+    "a support vector machine penalised for depending on experiment, subject and run (SIDeR)",
+    ZHOU_2020,
+    {"C": DECADES, "hsic_weight": DECADES},
+    sources="used",
+    adapts=True,
+    batched=True,
+    regresses=True,
+    blind=True,
+    calibrated=True,
+    # Algorithm 1 has no read-out, and the paper searches λ = λ̃ (n − 1)².
+    published={"calibrated": False, "units": {"hsic_weight": lambda n: 1 / (n - 1) ** 2}},
+)

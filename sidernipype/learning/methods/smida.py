@@ -1,9 +1,10 @@
 """Semi-supervised maximum independence domain adaptation."""
 
-from sidernipype.learning.fold import Count, Fit, Fold, Positive, Weight
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import KernelName
-from sidernipype.learning.methods.mida import independent_components
-from sidernipype.learning.subspace import Subspace
+from sidernipype.learning.method import Count, Method, Positive, Weight
+from sidernipype.learning.methods.mida import YAN_2018, independent_components
+from sidernipype.learning.subspace import TRADE_OFF_GRID, Subspace
 
 
 def smida(
@@ -20,3 +21,13 @@ def smida(
     space = Subspace(fold)
     features = independent_components(space, n_components, mu, label_weight)
     return space.classify(features, C, kernel, gamma)
+
+
+METHOD = Method(
+    smida,
+    "semi-supervised maximum independence domain adaptation, then a support vector machine",
+    YAN_2018,
+    TRADE_OFF_GRID,
+    sources="used",
+    adapts=True,
+)

@@ -5,9 +5,11 @@ from typing import Annotated
 from annotated_types import Interval
 
 from sidernipype.learning.domains import label_kernel, laplacian, mmd_columns
-from sidernipype.learning.fold import Count, Fit, Fold, Positive, Weight
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import KernelName
-from sidernipype.learning.subspace import Subspace
+from sidernipype.learning.method import Count, Method, Positive, Weight
+from sidernipype.learning.methods.tca import PAN_2011
+from sidernipype.learning.subspace import TRADE_OFF_GRID, Subspace
 
 
 def sstca(
@@ -29,3 +31,13 @@ def sstca(
     cost = space.along(mmd_columns(fold)) + manifold_weight / len(gain) ** 2 * smoothness
     features = space.leading(gain, cost + mu * space.identity, n_components)
     return space.classify(features, C, kernel, gamma)
+
+
+METHOD = Method(
+    sstca,
+    "semi-supervised transfer component analysis, then a support vector machine",
+    PAN_2011,
+    TRADE_OFF_GRID,
+    sources="required",
+    adapts=True,
+)

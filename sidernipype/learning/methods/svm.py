@@ -1,7 +1,8 @@
 """A plain support vector machine, which stands beside every result."""
 
-from sidernipype.learning.fold import Fit, Fold, Positive
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import KernelName, base_kernel
+from sidernipype.learning.method import DECADES, Method, Paper, Positive
 from sidernipype.learning.solvers.machine import fit_kernel
 
 
@@ -10,3 +11,18 @@ def svm(
 ) -> Fit:
     """On the scaled kernel, C = 10 is about the hard margin that C = 1 gives on raw voxels."""
     return fit_kernel(base_kernel(fold, kernel, gamma), fold, C)
+
+
+CORTES_1995 = Paper(
+    "Cortes and Vapnik, 1995",
+    "Cortes C, Vapnik V (1995). Support-vector networks. Machine Learning.",
+)
+METHOD = Method(
+    svm,
+    "a support vector machine on the target alone",
+    CORTES_1995,
+    {"C": DECADES},
+    batched=True,
+    regresses=True,
+    blind=True,
+)

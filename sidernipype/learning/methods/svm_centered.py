@@ -2,8 +2,10 @@
 
 from scipy import sparse
 
-from sidernipype.learning.fold import Fit, Fold, Positive
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import Kernel, KernelName
+from sidernipype.learning.method import DECADES, Method, Positive
+from sidernipype.learning.methods.svm import CORTES_1995
 from sidernipype.learning.solvers.machine import fit_kernel
 from sidernipype.learning.units import find_units
 
@@ -18,4 +20,18 @@ def svm_centered(
     typical = fold.train & (units.usable[units.codes] | ~units.usable.any())
     centered = Kernel(fold.gram).centered_on(typical).centered(groups, means)
     chosen = centered.using(kernel, gamma, fold.n_train)
-    return fit_kernel(chosen if fold.published else chosen.scaled(fold.n_train), fold, C)
+    return fit_kernel(chosen.scaled(fold.n_train) if fold.preset.scales_kernel else chosen, fold, C)
+
+
+METHOD = Method(
+    svm_centered,
+    "a support vector machine after subtracting each subject's mean map",
+    CORTES_1995,
+    {"C": DECADES},
+    conditions_each="several",
+    adapts=True,
+    centers=True,
+    batched=True,
+    regresses=True,
+    blind=True,
+)

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from sidernipype.learning.fold import Fit, Fold, Positive
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import KernelName
+from sidernipype.learning.method import MSL_PROTOCOL, Method, Positive
+from sidernipype.learning.methods.msl_ensemble import TAKERKART_2014
 from sidernipype.learning.selection import (
     COSTS,
     SHARES,
@@ -26,3 +28,13 @@ def svm_pooled(fold: Fold, *, kernel: KernelName = "linear", gamma: Positive | N
     final = fit_candidates(voxels, fold, np.flatnonzero(fold.train), kernel, gamma)
     weights = final.weights(voxels, best) if kernel == "linear" else None
     return Fit(final.decisions[:, :, [best]], weights=weights)
+
+
+METHOD = Method(
+    svm_pooled,
+    "a support vector machine on all training maps, after univariate selection",
+    TAKERKART_2014,
+    sources="used",
+    needs_voxels=True,
+    protocol=MSL_PROTOCOL,
+)

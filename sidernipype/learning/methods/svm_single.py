@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from sidernipype.learning.fold import Fit, Fold, Positive
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import KernelName
+from sidernipype.learning.method import MSL_PROTOCOL, Method, Positive
+from sidernipype.learning.methods.msl_ensemble import TAKERKART_2014
 from sidernipype.learning.selection import accuracy_on, candidates_by_person, centered_voxels
 
 
@@ -22,3 +24,13 @@ def svm_single(fold: Fold, *, kernel: KernelName = "linear", gamma: Positive | N
         weights=models[winner].weights(voxels, tuned[winner]) if kernel == "linear" else None,
         notes={"people": np.array(list(by_person)), "members": members[fold.n_train :]},
     )
+
+
+METHOD = Method(
+    svm_single,
+    "the single-subject support vector machine that best decodes the other training subjects",
+    TAKERKART_2014,
+    conditions_each="all",
+    needs_voxels=True,
+    protocol=MSL_PROTOCOL,
+)

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from sidernipype.learning.fold import Fit, Fold, Positive
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import KernelName
+from sidernipype.learning.method import MSL_PROTOCOL, Method, Positive
+from sidernipype.learning.methods.msl_ensemble import TAKERKART_2014
 from sidernipype.learning.selection import accuracy_on, candidates_by_person, centered_voxels
 from sidernipype.learning.voting import Voting, vote
 
@@ -25,3 +27,13 @@ def svm_vote(
     if kernel == "linear" and voting == "soft":
         weights = np.mean([model.weights(voxels, best) for model in models.values()], axis=0)
     return Fit(vote(members, fold.n_classes, voting)[:, :, None], weights=weights)
+
+
+METHOD = Method(
+    svm_vote,
+    "a vote of single-subject support vector machines, after univariate selection",
+    TAKERKART_2014,
+    conditions_each="all",
+    needs_voxels=True,
+    protocol=MSL_PROTOCOL,
+)

@@ -4,9 +4,10 @@ import numpy as np
 
 from sidernipype.learning.arrays import Array
 from sidernipype.learning.domains import mmd_columns
-from sidernipype.learning.fold import Count, Fit, Fold, Positive
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import Kernel, KernelName
-from sidernipype.learning.subspace import Classifier, Subspace
+from sidernipype.learning.method import Count, Method, Paper, Positive
+from sidernipype.learning.subspace import TRADE_OFF_GRID, Classifier, Subspace
 
 
 def transfer_components(space: Subspace, columns: Array, n_components: int, mu: float) -> Kernel:
@@ -29,3 +30,19 @@ def tca(
     space = Subspace(fold)
     features = transfer_components(space, mmd_columns(fold), n_components, mu)
     return space.classify(features, C, kernel, gamma, classifier)
+
+
+PAN_2011 = Paper(
+    "Pan et al., 2011",
+    "Pan SJ, Tsang IW, Kwok JT, Yang Q (2011). Domain adaptation via transfer component analysis. "
+    "IEEE Transactions on Neural Networks.",
+)
+METHOD = Method(
+    tca,
+    "transfer component analysis, then a support vector machine",
+    PAN_2011,
+    TRADE_OFF_GRID,
+    sources="required",
+    adapts=True,
+    blind=True,
+)

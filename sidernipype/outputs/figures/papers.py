@@ -52,7 +52,8 @@ def _sider(tables: Tables) -> Drawn:
             yield f"sensitivity_{name}.svg", f"Sensitivity of sider to {name}", axes.figure
     if "people" in curves:
         axes = _axes(
-            "labelled target subjects", measure + ", single map" * (not tables.analysis.published)
+            "labelled target subjects",
+            measure + ", single map" * (not tables.analysis.preset.transductive),
         )
         for method, curve in curves["people"].items():
             axes.plot(list(curve), list(curve.values()), "o-", label=method)

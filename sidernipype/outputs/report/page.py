@@ -134,7 +134,7 @@ class Section:
     @property
     def coverage(self) -> str:
         lost, uneven, gaps = (self.images.coverage[key] for key in ("lost", "uneven", "gaps"))
-        filling = "zero" if self.tables.analysis.published else "the voxel’s mean"
+        filling = "the voxel’s mean" if self.tables.analysis.preset.robust_scaling else "zero"
         return (
             f"The mask has {len(self.images.index):,} voxels."
             + f" {lost:,} more were lost: too few of the target’s maps have data there."

@@ -1,21 +1,29 @@
 """The report's sentences: the answer, what to keep in mind, and a paragraph for a paper."""
 
-import tomllib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from sidernipype._version import __version__
 from sidernipype.analysis.analysis import Analysis
-from sidernipype.config.methods import METHODS
 from sidernipype.datasets.covariates import site_table
 from sidernipype.datasets.families import family_column, family_names
+from sidernipype.learning.method import Paper
+from sidernipype.learning.registry import METHODS
 from sidernipype.learning.splits import is_stratified
 from sidernipype.outputs.tables import FORCED_CHOICE, Tables
 
-_REFERENCES = tomllib.loads(Path(__file__).with_name("references.toml").read_text("utf-8"))
+HAUFE_2014 = Paper(
+    "Haufe et al., 2014",
+    "Haufe S, Meinecke F, Görgen K, et al. (2014). On the interpretation of weight vectors of "
+    "linear models in multivariate neuroimaging. NeuroImage.",
+)
+GORGOLEWSKI_2011 = Paper(
+    "Gorgolewski et al., 2011",
+    "Gorgolewski K, Burns CD, Madison C, et al. (2011). Nipype: a flexible, lightweight and "
+    "extensible neuroimaging data processing framework in Python. Frontiers in Neuroinformatics.",
+)
 #: Each kind of score in words, by the name of its column.
 KINDS = {
     **dict.fromkeys(("balanced_accuracy", "correlation"), "With the person’s other maps"),
@@ -144,15 +152,13 @@ class Wording:
 
     def methods(self, n_voxels: int) -> tuple[str, list[str]]:
         """A paragraph to paste into a paper, and its references."""
-        cited: list[str] = []
+        cited: set[str] = set()
 
-        def cite(key: str) -> str:
-            cited.append(key)
-            return _REFERENCES[key]["short"]
+        def cite(paper: Paper) -> str:
+            cited.add(paper.full)
+            return paper.short
 
-        return " ".join(self._sentences(n_voxels, cite)), sorted(
-            {_REFERENCES[key]["full"] for key in cited}
-        )
+        return " ".join(self._sentences(n_voxels, cite)), sorted(cited)
 
     def _sentences(self, n_voxels: int, cite: Any) -> Iterator[str]:
         analysis, selection, options = self.analysis, self.analysis.selection, self.analysis.options
@@ -162,7 +168,7 @@ class Wording:
         yield (
             f"We decoded {what} from {row['n_maps']} maps of {row['n_subjects']} subjects in the "
             f"{selection.target} experiment{sources}, using sidernipype {__version__} on Nipype "
-            f"({cite('gorgolewski2011')}). The {n_voxels:,} locations in the mask were standardised "
+            f"({cite(GORGOLEWSKI_2011)}). The {n_voxels:,} locations in the mask were standardised "
             f"{'over all maps' if analysis.pools(self.lead) else 'within each experiment'}."
         )
         for name in self.tables.methods:
@@ -172,7 +178,7 @@ class Wording:
                 recipe.search != "none" and recipe.info.grid
             )
             yield f"{name} is {METHODS[name].summary} ({cite(METHODS[name].paper)}{params}){tuned}."
-        if "sider" in self.rows and not analysis.published:
+        if "sider" in self.rows and not analysis.preset.follows_papers:
             loss = analysis.recipe("sider").params.get("loss", "auto").replace("auto", "square")
             yield (
                 f"Beyond the published algorithm, SIDeR used the {loss} loss on a scaled kernel, and "
@@ -180,7 +186,7 @@ class Wording:
                 "how well they predicted training subjects left out in turn"
                 + (". Each source was weighted in the same way." if sources else ".")
             )
-        if (covariates := list(analysis.covariates)) and analysis.published:
+        if (covariates := list(analysis.covariates)) and not analysis.preset.regresses_covariates:
             yield f"Penalties on domain dependence also covered {joined(covariates)}, in training maps only."
         elif covariates:
             yield (
@@ -193,7 +199,7 @@ class Wording:
             f"We held out whole subjects in {scheme.n_folds} folds, drawn "
             f"{f'{scheme.repeats} times' if scheme.repeats > 1 else 'once'} "
             f"(seed {scheme.seed}), and report the {self.measure}."
-            + f" A held-out subject’s source maps were {'kept' if analysis.published else 'removed'}."
+            + f" A held-out subject’s source maps were {'kept' if analysis.preset.transductive else 'removed'}."
             * bool(sources)
         )
         if adapted := [name for name, own in self.rows.items() if own["uses_held_out_maps"]]:
@@ -211,7 +217,7 @@ class Wording:
             yield (
                 f"For p-values we {joined(steps)}, {row['permutations']:,} times, and refitted the "
                 f"model; the smallest reachable p was {row['smallest_p']:.2g}. Forward patterns follow "
-                f"{cite('haufe2014')}. Each location was tested against the label with a wild "
+                f"{cite(HAUFE_2014)}. Each location was tested against the label with a wild "
                 "bootstrap over subjects, and corrected with the maximum statistic."
             )
         if options.atlas:
@@ -274,11 +280,11 @@ def _about_subjects(analysis: Analysis) -> Iterator[str]:
     if len(outliers := (names + " (" + far + " times)")[far != ""].unique()):
         yield (
             f"These subjects lie much further from the median map than the others: {joined(outliers)}. "
-            "Check their maps." + " sider gave them less weight." * (not analysis.published)
+            "Check their maps." + " sider gave them less weight." * analysis.preset.robust_scaling
         )
     if stated.any() and analysis.n_families < analysis.n_people:
         column = family_column(maps, options)
         yield f"Subjects with the same {column} were kept in one fold, and permuted together."
     sites = [column for column in site_table(maps) if column in analysis.covariates]
-    if sites and not analysis.published:
+    if sites and analysis.preset.regresses_covariates:
         yield f"{joined(sites)} was regressed out of the maps; --covariates none would keep it."

@@ -1,0 +1,94 @@
+"""What the file of a method tells the rest of the package about it."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from typing import Annotated, Any, Literal, NamedTuple, Self
+
+import numpy as np
+from annotated_types import Ge, Gt, Lt
+from pydantic import TypeAdapter, ValidationError
+
+from sidernipype.config.presets import Preset
+from sidernipype.learning.fold import Fit
+from sidernipype.utils.errors import UsageError, listing
+
+#: Types for a method's parameters. Values from users are checked against them.
+Positive = Annotated[float, Gt(0), Lt(np.inf)]
+Weight = Annotated[float, Ge(0), Lt(np.inf)]
+Count = Annotated[int, Ge(1)]
+#: The usual candidates of a search.
+DECADES = [10.0**power for power in range(-4, 4)]
+_adapter = cache(TypeAdapter)
+
+
+class Paper(NamedTuple):
+    short: str  # as the methods text cites it
+    full: str
+
+
+class Protocol(NamedTuple):
+    """How a paper evaluated its methods, which `--preset published` repeats."""
+
+    search: str
+    folds: str | None
+
+
+SIDER_PROTOCOL = Protocol(search="coordinate", folds=None)
+MSL_PROTOCOL = Protocol(search="none", folds="loso")
+
+
+@dataclass(frozen=True)
+class Method:
+    #: From a `Fold` to a `Fit`. Its keywords are the method's parameters.
+    function: Callable[..., Fit]
+    #: Completes "<name> is ..." in the methods text.
+    summary: str
+    paper: Paper
+    #: The candidates of `--search`, in the order in which they are searched.
+    grid: dict[str, list] = field(default_factory=dict)
+    sources: Literal["ignored", "used", "required"] = "ignored"
+    #: How many of the conditions a person must have.
+    conditions_each: Literal["one", "several", "all"] = "one"
+    #: Reads a held-out person's other maps, without their labels.
+    adapts: bool = False
+    #: Adapts only by subtracting that person's mean.
+    centers: bool = False
+    #: Fits many columns of labels at once, which makes permutations cheap.
+    batched: bool = False
+    #: Can predict a number.
+    regresses: bool = False
+    #: Needs the voxels themselves, and not only their Gram matrix.
+    needs_voxels: bool = False
+    #: Makes its kernel without the labels, and then fits a hinge loss.
+    blind: bool = False
+    #: Its decisions are log-likelihoods, whatever the mix of classes in a fold.
+    calibrated: bool = False
+    #: For a parameter whose candidates are in other units: that unit, given the number of maps.
+    units: dict[str, Callable[[int], float]] = field(default_factory=dict)
+    protocol: Protocol = SIDER_PROTOCOL
+    #: The fields above that are different under `--preset published`.
+    published: dict[str, Any] = field(default_factory=dict)
+
+    def under(self, preset: Preset) -> Self:
+        return replace(self, **self.published) if preset.follows_papers else self
+
+    @cached_property
+    def parameters(self) -> dict[str, inspect.Parameter]:
+        return dict(list(inspect.signature(self.function).parameters.items())[1:])
+
+    def checked(self, params: Mapping[str, Any], name: str) -> dict[str, Any]:
+        """Convert values, which may be text, to their types. `name` is the method's, for messages."""
+        checked = {}
+        for key, value in params.items():
+            if key not in self.parameters:
+                raise UsageError(
+                    f"{name} has no parameter '{key}'. It has {listing(self.parameters)}."
+                )
+            try:
+                checked[key] = _adapter(self.parameters[key].annotation).validate_python(value)
+            except ValidationError as error:
+                causes = "; or ".join(problem["msg"].lower() for problem in error.errors())
+                raise UsageError(f"{name}.{key}={value}: {causes}.") from None
+        return checked
