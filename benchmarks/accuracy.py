@@ -17,12 +17,14 @@ from benchmarks.common import in_parallel, show, standardized
 from sidernipype.analysis.plan import make_plan
 from sidernipype.config.study import load_study
 from sidernipype.evaluation import statistics
-from sidernipype.evaluation.crossval import Scheme, cross_scores, cross_validate, mean_score
+from sidernipype.evaluation.crossval import cross_scores, cross_validate, mean_score
 from sidernipype.evaluation.recipe import Recipe
+from sidernipype.evaluation.splitters import Scheme
 from sidernipype.images.masking import mask_maps
 from sidernipype.images.reading import files_of
 from sidernipype.images.store import read_maps
-from sidernipype.learning.arrays import group_codes, group_means
+from sidernipype.learning.arrays import group_means
+from sidernipype.learning.fold import Fold
 from sidernipype.learning.registry import METHODS
 
 PAIN, BATTERY = "pain_rejection/maps.tsv", "task_battery/maps.tsv"
@@ -77,15 +79,15 @@ class Problem:
             store = read_maps(files_of(analysis.maps), Path(work, "values"))
             _, matrix = mask_maps(analysis.selection, store, Path(work), None, False, 1)
             self.raw = np.fromfile(matrix.path, np.float32).reshape(matrix.n_maps, -1)
-        self.skeleton, self.grid, self.index = analysis.skeleton, matrix.grid, matrix.index
+        self.design, self.grid, self.index = analysis.design, matrix.grid, matrix.index
 
     def fold(self, keep=None, **design):
         """The kept maps, standardised anew within each experiment."""
-        fold = replace(self.skeleton, design=replace(self.skeleton.design, **design))
-        fold, X = fold if keep is None else fold.only(keep), np.zeros_like(self.raw)
-        known = fold.labels[:, 0], fold.design.people, fold.design.experiments
-        X[fold.rows] = standardized(self.raw[fold.rows], *known)
-        return replace(fold, all_gram=(X @ X.T).astype(float), all_voxels=X.T)
+        design, X = replace(self.design, **design), np.zeros_like(self.raw)
+        keep = design.train if keep is None else keep
+        known = design.labels[keep, 0], design.people[keep], design.experiments[keep]
+        X[keep] = standardized(self.raw[keep], *known)
+        return Fold.on(design, (X @ X.T).astype(float), X.T).take(keep)
 
     def image(self, values):
         volumes = np.zeros((self.grid.size, len(values)), np.float32)
@@ -99,16 +101,14 @@ def peers(problem, fold):
     from nilearn.decoding import Decoder
     from nilearn.image import index_img
 
-    y, design = fold.labels[:, 0], fold.design
+    y = fold.labels[:, 0]
     values, vectors = np.linalg.eigh(fold.gram)
     Z = vectors[:, values > 1] * np.sqrt(values[values > 1])  # the voxels, rotated
     mask = index_img(problem.image(np.ones((1, len(problem.index)))), 0)
 
     def decoder(train, test):
         model = Decoder(mask=mask, cv=GroupKFold(10))
-        model.fit(
-            problem.image(problem.raw[fold.rows[train]]), y[train], groups=design.people[train]
-        )
+        model.fit(problem.image(problem.raw[fold.rows[train]]), y[train], groups=fold.people[train])
         return model.decision_function(problem.image(problem.raw[fold.rows[test]]))
 
     def svc(groups, train, test):
@@ -135,8 +135,8 @@ def peers(problem, fold):
     return {
         "nilearn Decoder": decoder,
         "SVC": partial(svc, None),
-        "SVC, subjects centred *": partial(svc, design.people),
-        "SVC, runs centred *": partial(svc, group_codes(design.people, design.runs)),
+        "SVC, subjects centred *": partial(svc, fold.people),
+        "SVC, runs centred *": partial(svc, fold.levels.runs),
         **{f"skada {name} *": partial(adapted, name) for name in SKADA},
     }
 
@@ -157,7 +157,7 @@ def own_scores(fold, name, scheme):
 def peer_scores(decide, adapts, fold, scheme):
     decisions = np.zeros((scheme.repeats, *fold.targets.shape[:2]))
     for own, splits in zip(decisions, scheme.draw(fold)):
-        for test in (np.isin(fold.design.people, people) for people in splits):
+        for test in (np.isin(fold.people, people) for people in splits):
             own[test] = decide(~test, test).reshape(test.sum(), -1)
     return by_kind(fold, decisions, None if adapts else decisions)
 
@@ -171,7 +171,7 @@ def everything(data, n_repeats, number):
     warnings.simplefilter("ignore")
     problem, scheme = Problem(data, *ANALYSES[number]), Scheme(5, n_repeats)
     fold = problem.fold()
-    has_source = not fold.design.target.all()
+    has_source = not fold.target.all()
     scores = {
         name: own_scores(fold, name, scheme)
         for name, method in METHODS.items()
@@ -193,9 +193,9 @@ def small_target(data, number):
     """A few subjects are the target and the rest its source, with true, reversed or random labels."""
     problem, rows = Problem(data, *ANALYSES[number]), []
     people, y, k = (
-        problem.skeleton.design.people,
-        problem.skeleton.labels,
-        problem.skeleton.n_classes,
+        problem.design.people,
+        problem.design.labels,
+        problem.design.n_classes,
     )
     for size, draw in ((size, draw) for size in (6, 10) for draw in range(20)):
         rng = np.random.default_rng(draw)

@@ -12,14 +12,14 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from benchmarks.common import fold_of, in_parallel, show, standardized
 from benchmarks.designs import DESIGNS, INSIDE, draw
 from sidernipype.evaluation import statistics
-from sidernipype.evaluation.crossval import Scheme, cross_scores, cross_validate, mean_score
+from sidernipype.evaluation.crossval import cross_scores, cross_validate, mean_score
 from sidernipype.evaluation.patterns import voxel_p_values
 from sidernipype.evaluation.permutations import null_scores, p_values
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.searchlight import searchlight
+from sidernipype.evaluation.splitters import Scheme
 from sidernipype.images import screening
 from sidernipype.learning.arrays import Groups, one_hot
-from sidernipype.learning.levels import between_people
 from sidernipype.learning.likeness import alike_groups, joined
 from sidernipype.learning.nuisance import covariate_columns
 from sidernipype.learning.probabilities import probabilities
@@ -49,7 +49,7 @@ def prepared(name, strength, seed):
 def significance(X, y, known, inside, scheme, n, strength):
     """The smallest p-value in each kind of place, outside the effect and inside it."""
     fold, found = fold_of(X, y, **known), {}
-    repeats, target = scheme.draw(fold), fold.only(fold.design.target)
+    repeats, target = scheme.draw(fold), fold.take(fold.target)
     if not strength:
         observed = cross_scores(fold, SIDER, repeats)[0]
         found["score"] = p_values(observed, null_scores(fold, SIDER, scheme, 0, n))
@@ -79,7 +79,7 @@ def shrinkage_lda(X, fold, splits):
     decisions = np.zeros(fold.targets.shape[:2])
     for people in splits:
         inner, test = fold.hold_out(people)
-        columns, own = covariate_columns(inner.design, inner.train), X[inner.rows]
+        columns, own = covariate_columns(inner, inner.train), X[inner.rows]
         own = own - columns @ np.linalg.pinv(columns[inner.train]) @ own[inner.train]
         even = np.full(fold.n_classes, 1 / fold.n_classes)
         model = LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto", priors=even)
@@ -100,8 +100,8 @@ def accuracy(X, y, known, scheme, with_rivals):
         found["confidence"] = (probabilities(held.decisions).max(axis=2) @ weights).mean()
     if not with_rivals:
         return found
-    once, target = replace(scheme, repeats=1), fold.only(fold.design.target)
-    centers = fold.n_classes or not between_people(y, known["people"], None)  # as in the command
+    once, target = replace(scheme, repeats=1), fold.take(fold.target)
+    centers = fold.n_classes or not fold.between  # as in the command
     names = ["svm", "svm-centered"][: 1 + bool(centers)]
     rivals = {name: cross_validate(fold, Recipe(name), once) for name in names}
     pairs = {name: (h.decisions[:1], h.single[:1]) for name, h in {"sider": held, **rivals}.items()}

@@ -11,20 +11,14 @@ from sidernipype.config.presets import DEFAULT, PUBLISHED
 from sidernipype.images import screening
 from sidernipype.images.matrix import standardize
 from sidernipype.learning.arrays import one_hot
-from sidernipype.learning.fold import Design, Fold
+from sidernipype.learning.design import Design
+from sidernipype.learning.fold import Fold
 
 
 def fold_of(X, y, published=False, **design):
     n_classes = int(y.max()) + 1 if y.dtype.kind in "iu" else None
-    return Fold(
-        X @ X.T,
-        np.arange(len(X)),
-        Design.of(len(X), **design),
-        y[:, None],
-        n_classes,
-        preset=PUBLISHED if published else DEFAULT,
-        all_voxels=X.T,
-    )
+    known = {"people": np.arange(len(X)), "preset": PUBLISHED if published else DEFAULT} | design
+    return Fold.on(Design.of(y, n_classes, **known), X @ X.T, X.T)
 
 
 def standardized(X, y, people, experiments):

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.common import fold_of, in_parallel, show
-from sidernipype.evaluation.crossval import Scheme, cross_validate
+from sidernipype.evaluation.crossval import cross_validate
 from sidernipype.evaluation.recipe import Recipe
+from sidernipype.evaluation.splitters import Scheme
 from sidernipype.evaluation.statistics import forced_choice, mean_correlation
 
 #: Trials of each condition, and what is wrong with a third of the subjects.
@@ -54,7 +55,7 @@ def study(n_trials, fault, seed):
     fold, row = fold_of(X, y, people=people), {}
     for name, recipe in RECIPES.items():
         held = cross_validate(fold, recipe, Scheme(9, 1))
-        sound = fold.only(~faulty)  # scored on the sound subjects, whose labels are the truth
+        sound = fold.take(~faulty)  # scored on the sound subjects, whose labels are the truth
         row[name] = 100 * forced_choice(sound, held.decisions[:, ~faulty]).value
         if name == "msl-ensemble":
             by_fold = pd.DataFrame(

@@ -30,14 +30,14 @@ from sidernipype.cli.examples import PLANTED_MM, write_dataset
 from sidernipype.config.options import Inputs
 from sidernipype.config.presets import PUBLISHED
 from sidernipype.datasets.discovery import find_maps
-from sidernipype.evaluation.crossval import Scheme, cross_scores, cross_validate
+from sidernipype.evaluation.crossval import cross_scores, cross_validate
 from sidernipype.evaluation.permutations import Relabelling, null_scores
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.searchlight import searchlight
+from sidernipype.evaluation.splitters import Scheme
 from sidernipype.images.reading import MapFile, read_map
 from sidernipype.images.regions import spheres
 from sidernipype.learning.arrays import codes_of, one_hot
-from sidernipype.learning.levels import Levels
 
 COMMAND = [sys.executable, "-m", "sidernipype"]
 #: Datasets of 240 maps (3 tasks × 20 people × 2 runs × 2 conditions), and their voxel size.
@@ -276,7 +276,7 @@ def searchlights(study):
 
     if study.size == "large":
         return
-    fold, radius = study.fold.only(study.target), 2.5 * SIZES[study.size][1]
+    fold, radius = study.fold.take(study.target), 2.5 * SIZES[study.size][1]
     X, y, repeats = study.X[study.target], study.y[study.target], Scheme().draw(fold)
     # A line of spheres through the planted effect, and nilearn gets the same centred maps.
     offsets = study.grid.positions(study.index) - PLANTED_MM["stop"]
@@ -298,10 +298,10 @@ def searchlights(study):
             full.reshape(study.grid.shape + values.shape[1:], order="F"), study.grid.affine
         )
 
-    tests = [np.isin(fold.design.people, people) for splits in repeats for people in splits]
+    tests = [np.isin(fold.people, people) for splits in repeats for people in splits]
     folds, centered = (
         [(np.flatnonzero(~t), np.flatnonzero(t)) for t in tests],
-        Levels.of(fold.design).split(X[:, near])[0],
+        fold.levels.split(X[:, near])[0],
     )
     masks = image(np.ones(len(near)), near), image(np.ones(60), centres)
     alike = RidgeClassifier(alpha=81 * centered.var(axis=0).mean())  # a sphere has 81 voxels

@@ -10,9 +10,11 @@ import pandas as pd
 
 from sidernipype import run_study
 from sidernipype.config.presets import DEFAULT, PUBLISHED
-from sidernipype.evaluation.crossval import Scheme, cross_validate, mean_score
+from sidernipype.evaluation.crossval import cross_validate, mean_score
 from sidernipype.evaluation.recipe import Recipe
-from sidernipype.learning.fold import Design, Fold
+from sidernipype.evaluation.splitters import Scheme
+from sidernipype.learning.design import Design
+from sidernipype.learning.fold import Fold
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -38,17 +40,8 @@ def fold_of(X, y, people, runs=None, published=False, n_train=None, **design):
     if "experiments" in design:
         design["target"] = design["experiments"] == 0
     k = int(y.max()) + 1 if y.dtype.kind == "i" else None
-    design = Design.of(len(X), people=people, **design)
-    labels = y[:n_train, None]
-    return Fold(
-        X @ X.T,
-        np.arange(len(X)),
-        design,
-        labels,
-        k,
-        preset=PUBLISHED if published else DEFAULT,
-        all_voxels=X.T,
-    )
+    design = Design.of(y[:n_train], k, people, preset=PUBLISHED if published else DEFAULT, **design)
+    return Fold.on(design, X @ X.T, X.T)
 
 
 def with_source(target, source, **more):

@@ -24,8 +24,9 @@ from sklearn.metrics import confusion_matrix
 from sklearn.model_selection import GroupKFold, cross_val_score
 
 from sidernipype.cli import main
-from sidernipype.evaluation.crossval import Scheme, cross_validate, mean_score
+from sidernipype.evaluation.crossval import cross_validate, mean_score
 from sidernipype.evaluation.recipe import Recipe
+from sidernipype.evaluation.splitters import Scheme
 
 
 def test_every_method_gets_a_forced_choice_and_only_like_is_compared(tmp_path, out, capsys):

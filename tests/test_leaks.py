@@ -9,9 +9,10 @@ from sklearn import config_context
 from sklearn.model_selection import KFold, cross_validate
 
 from sidernipype import MSL, SIDeR
-from sidernipype.evaluation.crossval import Scheme, cross_scores
+from sidernipype.evaluation.crossval import cross_scores
 from sidernipype.evaluation.permutations import Relabelling
 from sidernipype.evaluation.recipe import Recipe
+from sidernipype.evaluation.splitters import Scheme
 from sidernipype.learning.arrays import one_hot
 from sidernipype.learning.registry import METHODS
 
@@ -125,7 +126,7 @@ def test_a_held_out_persons_labels_change_nothing(seed, method):
 )
 def test_batched_permutations_equal_one_at_a_time(seed, method, k):
     fold = with_source(simulate(seed, 10, 2, k, 0.5), simulate(seed + 1, 6, 2, k, 0.5))
-    fold = fold.only(np.random.default_rng(seed).random(len(fold.rows)) > 0.15)
+    fold = fold.take(np.random.default_rng(seed).random(len(fold)) > 0.15)
     labels, repeats = Relabelling(fold).draw(3, seed)[0], Scheme(3, 1).draw(fold)
     together = cross_scores(fold, Recipe(method), repeats, labels)
     apart = [cross_scores(fold, Recipe(method), repeats, one[:, None])[0] for one in labels.T]

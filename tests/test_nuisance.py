@@ -27,7 +27,6 @@ from helpers import (
 from sidernipype import UserError, apply_model
 from sidernipype.evaluation.permutations import Relabelling
 from sidernipype.learning.registry import METHODS
-from sidernipype.learning.splits import split_people
 
 
 def lopsided_sites(column="site"):
@@ -194,8 +193,8 @@ def test_families_are_relabelled_and_searched_as_one():
     np.testing.assert_array_equal(drawn[::2] == drawn[1::2], np.tile(np.arange(12) < 8, (50, 1)).T)
     assert drawn.std(axis=1).all()
     inner, _ = fold.hold_out([0, 5])
-    assert set(inner.design.people[inner.n_train :]) == {0, 1, 4, 5}
-    for own in split_people(inner, 3, np.random.default_rng(0)):
+    assert set(inner.people[inner.n_train :]) == {0, 1, 4, 5}
+    for own in inner.deal(3, np.random.default_rng(0)):
         assert set(own) == set(own ^ 1)
 
 

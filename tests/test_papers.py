@@ -128,7 +128,7 @@ def test_mida(peer):
     X, _, source, fold = transfer()
     X = X - X.mean(axis=0)
     fold = replace(fold, all_gram=X @ X.T)
-    D, K, H = np.c_[one_hot(source), one_hot(fold.design.people)], X @ X.T, np.eye(48) - 1 / 48
+    D, K, H = np.c_[one_hot(source), one_hot(fold.people)], X @ X.T, np.eye(48) - 1 / 48
     if peer:
         model = pytest.importorskip("kale.embed.factorization").MIDA(
             5, mu=0.7, eigen_solver="dense"

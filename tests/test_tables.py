@@ -55,7 +55,7 @@ def test_untidy_tables_mean_the_same(tmp_path, change):
     assert list(analysis.maps["subject"]) == list(table["subject"])
     assert list(analysis.maps["_label"]) == list(table["condition"])
     np.testing.assert_allclose(
-        analysis.skeleton.design.covariates[::3, 0], (np.arange(8) - 3.5) / np.arange(8).std()
+        analysis.design.covariates[::3, 0], (np.arange(8) - 3.5) / np.arange(8).std()
     )
     assert read_events(tmp_path / "events.tsv").to_numpy().tolist() == [
         ["a", 0.5, 1.5],

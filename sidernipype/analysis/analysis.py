@@ -15,14 +15,14 @@ from sidernipype.datasets.covariates import covariate_table, site_table
 from sidernipype.datasets.families import family_names
 from sidernipype.datasets.maps import people_of
 from sidernipype.datasets.selection import Selection
-from sidernipype.evaluation.crossval import Scheme
 from sidernipype.evaluation.permutations import smallest_p
 from sidernipype.evaluation.recipe import Recipe
+from sidernipype.evaluation.splitters import Scheme
 from sidernipype.images.matrix import Matrix
 from sidernipype.learning.arrays import Array, codes_of, decide, group_codes
+from sidernipype.learning.design import Design
 from sidernipype.learning.encoding import encode
-from sidernipype.learning.fold import Design, Fold
-from sidernipype.learning.levels import BETWEEN_FROM, between_shares
+from sidernipype.learning.fold import Fold
 from sidernipype.learning.likeness import joined
 from sidernipype.learning.nuisance import unexplained_share
 from sidernipype.learning.registry import METHODS, REFERENCES
@@ -32,7 +32,6 @@ from sidernipype.utils.names import match
 DEFAULT_PERMUTATIONS = 1000
 #: With less of the label than this left over by the covariates, nothing is left to decode.
 _LEAST_UNEXPLAINED = 0.01
-_NO_GRAM = np.empty((0, 0))
 
 
 def requested_methods(options: Options) -> list[str]:
@@ -115,7 +114,7 @@ class Analysis:
 
     def _check_confounding(self) -> None:
         """Refuse a label that a site or the covariates determine, wholly or in one contrast."""
-        fold, table = self.target_fold(), self.groupings.assign(**self.covariates)
+        fold, table = self.design.labelled_target, self.groupings.assign(**self.covariates)
         table = table[: fold.n_train]
         # Where the site is no covariate, a blank says nothing.
         names = [c for c in table if c in self.covariates or table[c].all()]
@@ -128,28 +127,22 @@ class Analysis:
                 )
 
     @cached_property
-    def skeleton(self) -> Fold:
-        """All maps, the unlabelled ones to be predicted; without a Gram matrix."""
+    def design(self) -> Design:
+        """All maps, the unlabelled ones to be predicted."""
         maps = self.maps
         text = maps["_label"][maps["_label"] != ""]
         labels = text.map(self.classes.index) if self.classes else text.map(float)
         sites = (codes_of(column) for _, column in self.groupings.items())
-        design = Design.of(
-            len(maps),
-            people=codes_of(people_of(maps)),
+        return Design.of(
+            labels.to_numpy(int if self.classes else float),
+            len(self.classes) or None,
+            codes_of(people_of(maps)),
             families=self.families,
             experiments=codes_of(maps["_source"]),
             runs=codes_of(maps["session"] + "/" + maps["run"]),
             sites=group_codes(np.zeros(len(maps), int), *sites),
             target=(maps["_source"] == "").to_numpy(bool),
             covariates=encode(self.covariates, len(labels)),
-        )
-        return Fold(
-            _NO_GRAM,
-            np.arange(len(maps)),
-            design,
-            labels.to_numpy(int if self.classes else float)[:, None],
-            len(self.classes) or None,
         )
 
     def preset_for(self, method: str) -> Preset:
@@ -162,10 +155,8 @@ class Analysis:
         uses_sources = self.selection.sources and METHODS[method].sources != "ignored"
         return self.preset_for(method).pools_experiments and bool(uses_sources)
 
-    def fold_on(self, method: str, gram: Array = _NO_GRAM, voxels: Array | None = None) -> Fold:
-        return replace(
-            self.skeleton, all_gram=gram, all_voxels=voxels, preset=self.preset_for(method)
-        )
+    def design_for(self, method: str) -> Design:
+        return replace(self.design, preset=self.preset_for(method))
 
     def fold(self, matrix: Matrix, method: str) -> Fold:
         pooled = self.pools(method)
@@ -174,22 +165,10 @@ class Analysis:
             if METHODS[method].needs_voxels
             else None
         )
-        return self.fold_on(method, np.load(matrix.gram_file(pooled)), voxels)
+        return Fold.on(self.design_for(method), np.load(matrix.gram_file(pooled)), voxels)
 
-    def target_fold(self, matrix: Matrix | None = None) -> Fold:
-        """The target's labelled maps alone; with their Gram matrix, if `matrix` is given."""
-        fold = self.skeleton.only(self.skeleton.train & self.skeleton.design.target)
-        return replace(fold, all_gram=np.load(matrix.gram_file(False), "r")) if matrix else fold
-
-    @cached_property
-    def between_shares(self) -> Array:
-        fold = self.target_fold()
-        return between_shares(fold.labels[:, 0], fold.design.people, fold.n_classes)
-
-    @property
-    def between(self) -> bool:
-        """Whether the label, or one side of it, belongs to the person."""
-        return bool(self.between_shares.max() >= BETWEEN_FROM)
+    def target_fold(self, matrix: Matrix) -> Fold:
+        return Fold.on(self.design.labelled_target, np.load(matrix.gram_file(False), "r"))
 
     @cached_property
     def n_people(self) -> int:
@@ -269,7 +248,7 @@ class Analysis:
         )
 
     def smallest_p(self, method: str) -> float:
-        return smallest_p(self.recipes[method].restrict(self.skeleton), self.n_permutations(method))
+        return smallest_p(self.recipes[method].restrict(self.design), self.n_permutations(method))
 
     def _obstacle(self, name: str) -> str:
         method = METHODS[name]
@@ -277,7 +256,7 @@ class Analysis:
             return "it needs a source. Add --source"
         if not self.classes and not method.regresses:
             return "it cannot predict a number. Use sider or svm"
-        one_each = self.between_shares.min() > 1 - 1e-9 if self.classes else self.between
+        one_each = not self.design.varies_within if self.classes else self.design.between
         if method.conditions_each != "one" and one_each:
             return "it needs several conditions per person, and each has one. Use sider or svm"
         if method.conditions_each == "all":

@@ -18,6 +18,7 @@ from sidernipype.images.matrix import Matrix
 from sidernipype.images.regions import atlas_regions, spheres
 from sidernipype.learning.arrays import Array, codes_of
 from sidernipype.learning.encoding import encode
+from sidernipype.learning.fold import Fold
 from sidernipype.learning.kernels import block_product, gram_of
 from sidernipype.learning.likeness import alike_groups
 from sidernipype.utils.threads import in_order
@@ -92,7 +93,7 @@ def validate(analysis: Analysis, matrix: Matrix, method: str) -> Results:
         and not analysis.preset.follows_papers
     ):
         for source in analysis.selection.sources:
-            own = fold.only(analysis.maps["_source"].isin(["", source]).to_numpy())
+            own = fold.take(analysis.maps["_source"].isin(["", source]).to_numpy())
             results.single_source[source] = cross_validate(own, recipe, analysis.scheme).decisions
     return results
 
@@ -109,7 +110,7 @@ def fit(analysis: Analysis, matrix: Matrix, method: str) -> Results:
     """Fit all labelled maps, adapting to nobody, and predict the unlabelled ones."""
     recipe = analysis.recipe(method)
     everyone = recipe.restrict(analysis.fold(matrix, method))
-    plain, labelled = replace(everyone, adapt=False), everyone.only(everyone.train)
+    plain, labelled = replace(everyone, adapt=False), everyone.take(everyone.train)
     tuned = recipe.tuned(labelled)
     answer = predictor = tuned.fit(plain)
     if analysis.options.adapt and not everyone.train.all():
@@ -136,7 +137,7 @@ def decode_regions(analysis: Analysis, matrix: Matrix, method: str) -> Results:
         voxels = matrix.columns(positions, analysis.pools(method)).astype(float)
         if not voxels.any():
             continue
-        fold = analysis.fold_on(method, voxels @ voxels.T, voxels.T)
+        fold = Fold.on(analysis.design_for(method), voxels @ voxels.T, voxels.T)
         scores[number] = cross_scores(fold, recipe, scheme.draw(fold))[0]
         if n:
             null = np.maximum(null, null_scores(fold, recipe, scheme, 0, n))

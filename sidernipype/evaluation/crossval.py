@@ -5,25 +5,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from sidernipype.evaluation.recipe import Params, Recipe
-from sidernipype.learning.arrays import Array, decide
+from sidernipype.evaluation.splitters import Scheme
+from sidernipype.learning.arrays import Array
+from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fit, Fold
-from sidernipype.learning.scoring import score
-from sidernipype.learning.splits import is_stratified, split_people
+from sidernipype.learning.scoring import Scorer
 from sidernipype.learning.units import seen_maps
-
-
-@dataclass(frozen=True)
-class Scheme:
-    """How people are split. The folds depend on the people and the seed, never on the method."""
-
-    n_folds: int = 5
-    repeats: int = 10
-    seed: int = 0
-
-    def draw(self, fold: Fold, draw: int = 0) -> list[list[Array]]:
-        """For each repeat, the people of each fold."""
-        rng = np.random.default_rng([self.seed, draw])
-        return [split_people(fold, self.n_folds, rng) for _ in range(self.repeats)]
 
 
 @dataclass
@@ -41,13 +28,9 @@ class HeldOut:
     params: list[Params] = field(default_factory=list)
 
 
-def mean_score(fold: Fold, decisions: Array) -> float:
-    """The score of (repeats, n, c) decisions on the labelled target maps."""
-    rows = fold.target_train
-    predicted = decide(decisions.transpose(1, 2, 0), fold.n_classes)
-    return float(
-        score(fold.labels[rows], predicted, fold.design.people[rows], fold.n_classes).mean()
-    )
+def mean_score(design: Design, decisions: Array) -> float:
+    """The score of (repeats, n, c) decisions on the target's labelled maps."""
+    return float(Scorer(design)(decisions.transpose(1, 2, 0)).mean())
 
 
 def model_of(fit: Fit, fold: Fold) -> Array | None:
@@ -71,7 +54,7 @@ def cross_validate(everyone: Fold, recipe: Recipe, scheme: Scheme) -> HeldOut:
             result.folds[repeat, test] = number
             result.decisions[repeat, test] = fit.decisions[fold.n_train :, :, 0]
             single = shared = _unadapted(fit, fold, tuned)
-            if fold.design.covariates.size and (fit.dual is not None or fit.weights is not None):
+            if fold.covariates.size and (fit.dual is not None or fit.weights is not None):
                 shared = fit.products(fold) + fit.intercept(fold)
             result.adapted |= _adapts(fit, fold, recipe)
             result.single[repeat, test] = single[fold.n_train :]
@@ -97,7 +80,7 @@ def _adapts(fit: Fit, fold: Fold, recipe: Recipe) -> bool:
 def _unadapted(fit: Fit, fold: Fold, recipe: Recipe) -> Array:
     if fit.single is not None or not _adapts(fit, fold, recipe):
         return fit.unadapted[:, :, 0]
-    if recipe.info.centers and fit.dual is not None and not fold.design.covariates.size:
+    if recipe.info.centers and fit.dual is not None and not fold.covariates.size:
         return fit.products(fold) + fit.intercept(fold)
     return recipe.fit(replace(fold, adapt=False)).decisions[:, :, 0]
 
@@ -111,18 +94,17 @@ def cross_scores(
 ) -> Array:
     """The score alone: (1,), or (P,) for these (n_train, P) relabellings and the maps' weights."""
     # Stratified folds all have about the same mean of the true numbers, but not of shuffled ones.
-    recenter = relabelled is not None and not everyone.n_classes and is_stratified(everyone)
+    recenter = relabelled is not None and not everyone.n_classes and everyone.stratified
     everyone = recipe.restrict(
         everyone if relabelled is None else replace(everyone, labels=relabelled)
     )
-    rows, total = everyone.target_train, np.zeros(everyone.labels.shape[1])
+    scorer, total = Scorer(everyone, weights), np.zeros(everyone.labels.shape[1])
+    decisions = np.zeros(scorer.design.targets.shape)
     for splits in repeats:
-        predicted = np.zeros_like(everyone.labels)
         for people in splits:
-            fold, test = everyone.hold_out(people)
-            predicted[test] = decide(recipe.decisions(fold)[fold.n_train :], fold.n_classes)
-            if recenter:
-                predicted[test] -= fold.labels[fold.target_train].mean(axis=0)
-        people = everyone.design.people[rows]
-        total += score(everyone.labels[rows], predicted[rows], people, everyone.n_classes, weights)
+            fold, rows = everyone.hold_out(people)
+            shift = fold.labels[fold.target_train].mean(axis=0) if recenter else 0
+            test = np.searchsorted(everyone.target_train, rows)
+            decisions[test] = recipe.decisions(fold)[fold.n_train :] - shift
+        total += scorer(decisions)
     return total / len(repeats)

@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from sidernipype.config.presets import PUBLISHED
-from sidernipype.evaluation.crossval import Scheme, cross_scores, cross_validate
+from sidernipype.evaluation.crossval import cross_scores, cross_validate
 from sidernipype.evaluation.recipe import Recipe
+from sidernipype.evaluation.splitters import Scheme
 from sidernipype.learning.arrays import Array, decide, one_hot
 from sidernipype.learning.fold import Fold
 from sidernipype.learning.kernels import base_kernel, spread
 from sidernipype.learning.methods.sider import published_kernel
-from sidernipype.learning.scoring import score
+from sidernipype.learning.scoring import Scorer
 from sidernipype.learning.solvers.interior import interior_point
 from sidernipype.learning.voting import vote
 
@@ -37,18 +38,15 @@ def learning_curve(fold: Fold, recipe: Recipe, seed: int, n_draws: int = 20) -> 
         recipe.restrict(replace(fold, adapt=fold.preset.transductive)),
         np.random.default_rng(seed),
     )
-    families = fold.design.families[fold.target_train]
-    people = np.sort(
-        fold.design.people[fold.target_train][np.unique(families, return_index=True)[1]]
-    )
+    families = fold.families[fold.target_train]
+    people = np.sort(fold.people[fold.target_train][np.unique(families, return_index=True)[1]])
     curve = {}
     for size in np.unique(np.linspace(2, max(2, 0.8 * len(people)), 6).astype(int)):
         scores = []
         for _ in range(n_draws):
             few, test = fold.hold_out(rng.permutation(people)[size:])
-            predicted = decide(recipe.fixing().fit(few).decisions[few.n_train :], fold.n_classes)
             scores.append(
-                score(fold.labels[test], predicted, fold.design.people[test], fold.n_classes)
+                Scorer(fold.take(test))(recipe.fixing().fit(few).decisions[few.n_train :])
             )
         curve[int(size)] = float(np.mean(scores))
     return curve
@@ -56,7 +54,7 @@ def learning_curve(fold: Fold, recipe: Recipe, seed: int, n_draws: int = 20) -> 
 
 def convergence(fold: Fold, C: float = 1.0, max_steps: int = 15) -> list[tuple[float, float]]:
     """The primal and dual cost of eq. 14, with λ = 1, at each step of the interior-point method."""
-    fold = replace(fold, preset=PUBLISHED).only(fold.train)
+    fold = replace(fold, preset=PUBLISHED).take(fold.train)
     gram = published_kernel(base_kernel(fold), fold, 1 / (fold.n_train - 1) ** 2).matrix
     signs, gram = fold.targets[:, 0, 0], gram / spread(gram)
     box = np.minimum(C * signs, 0), np.maximum(C * signs, 0)
@@ -78,5 +76,5 @@ def ensemble_sizes(fold: Fold, recipe: Recipe, scheme: Scheme, n_draws: int = 10
                 members = note["members"].take(chosen, axis=2, mode="wrap")
                 predicted = decide(vote(members, fold.n_classes, voting), fold.n_classes)
                 draw[note["test"]] = predicted == labels[note["test"]]
-    owners = one_hot(fold.design.people[rows])
+    owners = one_hot(fold.people[rows])
     return hits @ owners / owners.sum(axis=0)

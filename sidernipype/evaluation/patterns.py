@@ -9,24 +9,21 @@ import numpy as np
 
 from sidernipype.evaluation.permutations import p_values
 from sidernipype.learning.arrays import Array, Groups, one_hot
+from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fold
-from sidernipype.learning.levels import Levels, between_people
 from sidernipype.learning.noise import noisiness
 from sidernipype.learning.nuisance import basis_of, covariate_columns, fixed_effects, residuals
-from sidernipype.learning.scoring import deviations
 
 _VOXELS_AT_ONCE = 128  # so that the products with every draw stay in the cache
 
 
-def forward_pattern(blocks: Iterable[Array], decisions: Array, fold: Fold) -> Array:
+def forward_pattern(blocks: Iterable[Array], decisions: Array, design: Design) -> Array:
     """(V, c) each voxel's correlation with decisions (n, c), apart from the covariates."""
-    people = fold.design.people
-    between = between_people(fold.labels[:, 0], people, fold.n_classes)
-    columns = deviations(covariate_columns(fold.design, fold.train), people, between)
+    columns = design.deviations(covariate_columns(design, design.train))
     basis = basis_of(columns).astype(np.float32)
 
     def unit(values: Array) -> Array:
-        own = residuals(deviations(values, people, between), basis)
+        own = residuals(design.deviations(values), basis)
         return own / np.maximum(np.sqrt(np.einsum("ij,ij->j", own, own)), 1e-6)
 
     scores = unit((decisions / (np.abs(decisions).max(axis=0) + 1e-300)).astype(np.float32))
@@ -40,11 +37,11 @@ def voxel_p_values(blocks: Iterable[Array], fold: Fold, n_draws: int, seed: int)
     bootstrap, which flips the sign of each family's residuals. Neither assumes that people are
     equally noisy, and no voxel's statistic depends on an effect in another.
     """
-    design, levels = fold.design, Levels.of(fold.design)
-    fixed, targets = np.c_[fixed_effects(design), one_hot(design.sites)], fold.targets[:, :, 0]
+    levels = fold.levels
+    fixed, targets = np.c_[fixed_effects(fold), one_hot(fold.sites)], fold.targets[:, :, 0]
     weights = np.sqrt(levels.emphasis(residuals(targets, basis_of(fixed)), fold.gram))
     basis = basis_of(levels.weigh(fixed, weights))
-    families = Groups(design.families)
+    families = Groups(fold.families)
     signs = np.random.default_rng([seed, 1 << 34]).choice([-1, 1], (len(families.sizes), n_draws))
     signs = np.c_[np.ones(len(signs)), signs].astype(np.float32)
     contrasts = residuals(levels.weigh(targets, weights), basis)

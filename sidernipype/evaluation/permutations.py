@@ -5,12 +5,13 @@ from math import factorial, prod
 
 import numpy as np
 
-from sidernipype.evaluation.crossval import Scheme, cross_scores
+from sidernipype.evaluation.crossval import cross_scores
 from sidernipype.evaluation.recipe import Recipe
+from sidernipype.evaluation.splitters import Scheme
 from sidernipype.learning.arrays import Array, group_codes, group_means
+from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fold
 from sidernipype.learning.scoring import class_weights
-from sidernipype.learning.splits import is_stratified
 
 #: Permutations are fitted together, in batches of about this many targets.
 _VALUES_AT_ONCE = 4_000_000
@@ -24,14 +25,14 @@ class Relabelling:
     the swap changes nothing, and where everybody has one label the renaming does not.
     """
 
-    def __init__(self, fold: Fold) -> None:
-        self.fold, rows = fold, fold.target_train
-        self.labels, self.family = fold.labels[rows, 0], group_codes(fold.design.families[rows])
+    def __init__(self, design: Design) -> None:
+        self.design, rows = design, design.target_train
+        self.labels, self.family = design.labels[rows, 0], group_codes(design.families[rows])
         first = np.unique(self.family, return_index=True)[1]
-        sites = fold.design.sites[rows][first]
+        sites = design.sites[rows][first]
         self.varies = np.bincount(self.family, self.labels != self.labels[first][self.family]) > 0
-        if fold.n_classes:
-            self.has: Array = np.zeros((len(first), fold.n_classes), bool)
+        if design.n_classes:
+            self.has: Array = np.zeros((len(first), design.n_classes), bool)
             self.has[self.family, self.labels] = True
             self.blocks = group_codes(self.has.sum(axis=1), sites)
         else:
@@ -43,25 +44,25 @@ class Relabelling:
         Renaming a family's conditions would change how rare each class is, and with it the
         score's spread. So a map keeps the weight that it has before the renaming.
         """
-        fold, family, k = self.fold, self.family, self.fold.n_classes
+        design, family, k = self.design, self.family, self.design.n_classes
         streams = (np.random.default_rng([seed, 1 << power]) for power in (32, 33))
         shape = (n, len(self.has), k or 1)
         keys = next(streams).random(shape) if self.varies.any() else np.zeros(shape)
         donors = np.empty(shape[:2], int)
         shuffled = np.argsort(self.blocks + next(streams).random(donors.shape))
         donors[:, np.argsort(self.blocks, kind="stable")] = shuffled
-        has, drawn = self.has[donors], fold.labels.repeat(n, axis=1)
+        has, drawn = self.has[donors], design.labels.repeat(n, axis=1)
         if k is None:
             own = np.sign(keys[:, family, 0] - 0.5) * (self.labels - self.has[family])
-            drawn[fold.target_train] = (has[:, family] + own).T
+            drawn[design.target_train] = (has[:, family] + own).T
             return drawn, None
         rank = self.has.cumsum(axis=1)[family, self.labels] - 1
-        drawn[fold.target_train] = np.argsort(keys + ~has)[:, family, rank].T
+        drawn[design.target_train] = np.argsort(keys + ~has)[:, family, rank].T
         return drawn, class_weights(np.argsort(~has, kind="stable")[:, family, rank].T, k)
 
     def n_distinct(self) -> int:
         """How many relabellings differ by more than the names of the classes."""
-        k, total, mirrored = self.fold.n_classes, 1, self.fold.design.target.all()
+        k, total, mirrored = self.design.n_classes, 1, self.design.target.all()
         for block in np.unique(self.blocks):
             own = self.has[self.blocks == block]
             counts = np.unique(own if k else own.round(9), axis=0, return_counts=True)[1]
@@ -73,13 +74,13 @@ class Relabelling:
         return max(total // factorial(max(sizes.max(), 2)), 1) if mirrored else total
 
 
-def redraws_folds(fold: Fold, recipe: Recipe) -> bool:
+def redraws_folds(design: Design, recipe: Recipe) -> bool:
     """Whether each permutation needs folds of its own, because stratified ones saw the labels.
 
     A method whose threshold does not follow a fold's mix of classes can keep the observed folds.
     """
-    calibrated = recipe.info.under(fold.preset).calibrated
-    return bool(fold.n_classes) and is_stratified(fold) and not calibrated
+    calibrated = recipe.info.under(design.preset).calibrated
+    return bool(design.n_classes) and design.stratified and not calibrated
 
 
 def null_scores(fold: Fold, recipe: Recipe, scheme: Scheme, start: int, stop: int) -> Array:
@@ -102,6 +103,6 @@ def p_values(observed: Array | float, null: Array) -> Array:
     return (len(null) - below + 1) / (len(null) + 1)
 
 
-def smallest_p(fold: Fold, n_permutations: int) -> float:
+def smallest_p(design: Design, n_permutations: int) -> float:
     """The p-value of a perfect score: some relabellings only repeat or rename the true one."""
-    return 1 / min(Relabelling(fold).n_distinct(), n_permutations + 1)
+    return 1 / min(Relabelling(design).n_distinct(), n_permutations + 1)

@@ -3,19 +3,20 @@
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from sidernipype.learning.arrays import Array, decide
+from sidernipype.learning.arrays import Array
+from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.method import Method
 from sidernipype.learning.nuisance import fit_without_covariates
 from sidernipype.learning.registry import METHODS
-from sidernipype.learning.scoring import score
-from sidernipype.learning.splits import split_people
+from sidernipype.learning.scoring import Scorer
 
 Params = dict[str, Any]
+Maps = TypeVar("Maps", bound=Design)
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,9 @@ class Recipe:
     def info(self) -> Method:
         return METHODS[self.method]
 
-    def restrict(self, fold: Fold) -> Fold:
+    def restrict(self, fold: Maps) -> Maps:
         """The maps that this method reads."""
-        return fold.only(fold.design.target) if self.info.sources == "ignored" else fold
+        return fold.take(fold.target) if self.info.sources == "ignored" else fold
 
     def fit(self, fold: Fold) -> Fit:
         """Fit with the parameters as they stand, to each column of labels."""
@@ -53,7 +54,7 @@ class Recipe:
 
     def units(self, fold: Fold) -> dict[str, float]:
         """The unit of each parameter that the method's paper searches in units of its own."""
-        return {name: of(len(fold.rows)) for name, of in self.info.under(fold.preset).units.items()}
+        return {name: of(len(fold)) for name, of in self.info.under(fold.preset).units.items()}
 
     def tuned(self, fold: Fold) -> Self:
         """The recipe with its best parameters on ten 80/20 splits of the training people."""
@@ -65,7 +66,7 @@ class Recipe:
             if name in grid:
                 grid[name], chosen[name] = [unit * value for value in grid[name]], unit
         rng = np.random.default_rng(self.seed)
-        splits = split_people(fold, 5, rng) + split_people(fold, 5, rng)
+        splits = fold.deal(5, rng) + fold.deal(5, rng)
         for stage in [list(grid)] if self.search == "grid" else [[name] for name in grid]:
             # Of equally good candidates, the first wins: the one nearest to the present values.
             axes = [sorted(grid[k], key=lambda v, k=k: abs(np.log(v / chosen[k]))) for k in stage]  # type: ignore[misc]
@@ -74,9 +75,9 @@ class Recipe:
         return self.fixing(**chosen)
 
     def _scores(self, fold: Fold, splits: list[Array], candidates: list[Params]) -> Array:
-        owners = fold.design.people[: fold.n_train]
+        owners = fold.people[: fold.n_train]
         held = np.array([np.isin(owners, people) for people in splits])
-        held &= fold.design.target[: fold.n_train]
+        held &= fold.target[: fold.n_train]
         hinge = fold.n_classes and self.params.get("loss", "hinge") == "hinge"
         if fold.preset.transductive and self.info.blind and hinge:
             decisions = self._together(fold, held, candidates)
@@ -89,8 +90,7 @@ class Recipe:
                 ]
             )
         rows = np.nonzero(held)[1]
-        predicted = decide(decisions, fold.n_classes)
-        return score(fold.labels[rows], predicted, owners[rows], fold.n_classes)
+        return Scorer(fold.take(rows))(decisions)
 
     def _together(self, fold: Fold, held: Array, candidates: list[Params]) -> Array:
         """Where no label shapes the kernel, every split and every C is a column of one problem."""

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
-from sidernipype.learning.arrays import Array, decide, group_codes, group_means
-from sidernipype.learning.fold import Fold
-from sidernipype.learning.levels import Levels, between_people
+from sidernipype.learning.arrays import Array, group_codes, group_means
+from sidernipype.learning.design import Design
 from sidernipype.learning.nuisance import unexplained_share
 from sidernipype.learning.probabilities import by_class
-from sidernipype.learning.scoring import class_weights, deviations
+from sidernipype.learning.scoring import Scorer, class_weights
 
 #: People share training sets, so their scores are correlated. These factors on a standard error
 #: allow for it. They are empirical, and benchmarks/calibration.py checks them.
@@ -33,35 +32,35 @@ class Estimate:
         return float(np.sqrt((self.parts**2).sum() * n / max(n - 1, 1)))
 
 
-def estimate(fold: Fold, decisions: Array) -> Estimate:
+def estimate(design: Design, decisions: Array) -> Estimate:
     """Balanced accuracy or correlation, from (repeats, n, c) decisions on the labelled target maps."""
-    labels, design = fold.labels[fold.target_train], fold.design.take(fold.target_train)
-    predicted = decide(decisions.transpose(1, 2, 0), fold.n_classes)
-    if fold.n_classes is None:
-        between = between_people(labels[:, 0], design.people, None)
-        x, y = (deviations(values, design.people, between) for values in (labels, predicted))
-        x, y = (v / np.maximum(np.linalg.norm(v, axis=0), 1e-300) for v in (x, y))
-        r = (x * y).sum(axis=0)
-        value, parts = r.mean(), (x * y - r / 2 * (x**2 + y**2)).mean(axis=1)
+    scorer = Scorer(design)
+    own, weights, merits = (
+        scorer.design,
+        scorer.weights,
+        scorer.merits(decisions.transpose(1, 2, 0)),
+    )
+    terms = weights * merits
+    scores = terms.sum(axis=0)
+    # A map's part in the error is its term, less what the overall score leads one to expect of it.
+    if own.n_classes is None:
+        expected = scores / 2 * (weights**2 + merits**2)
     else:
-        hits, weights = (predicted == labels).mean(axis=1), class_weights(labels, fold.n_classes)
-        value, parts = (
-            weights[:, 0] @ hits,
-            weights[:, 0] * (hits - group_means(hits, labels[:, 0])),
-        )
-    return Estimate(float(value), np.bincount(group_codes(design.families), parts))
+        expected = group_means(terms, own.labels[:, 0])
+    parts = np.bincount(group_codes(own.families), (terms - expected).mean(axis=1))
+    return Estimate(float(scores.mean()), parts)
 
 
-def forced_choice(fold: Fold, decisions: Array) -> Estimate | None:
+def forced_choice(design: Design, decisions: Array) -> Estimate | None:
     """How often the two maps of a pair are told apart, averaged within people and then over them.
 
     A pair is two maps of one person and run, with different conditions i and j. It is right if the
     decision for i against j is higher on i's map, and a tie counts half. None if there is no pair.
     """
-    labels, design = fold.labels[fold.target_train, 0], fold.design.take(fold.target_train)
-    runs = Levels.of(design).runs
+    design = design.labelled_target
+    labels, runs = design.labels[:, 0], design.levels.runs
     first, second = np.nonzero((runs[:, None] == runs) & (labels[:, None] < labels))
-    if not (fold.n_classes and len(first)):
+    if not (design.n_classes and len(first)):
         return None
     i, j, right = labels[first], labels[second], np.zeros(len(first))
     for d in map(by_class, decisions):
@@ -72,36 +71,36 @@ def forced_choice(fold: Fold, decisions: Array) -> Estimate | None:
     return Estimate(float(means.mean()), parts / len(means))
 
 
-def independent_trials(fold: Fold) -> float:
+def independent_trials(design: Design) -> float:
     """How many independent guesses a score is worth, from the design alone.
 
     Each level counts by its share of the labels' variance: a run of two conditions is one guess,
     and so is a patient, however many maps they have. Rare classes count for less, and so does a
     label that the covariates partly explain.
     """
-    fold = fold.only(fold.train & fold.design.target)
-    levels, labels, people = Levels.of(fold.design), fold.targets[:, :, 0], fold.design.people
-    between = bool(fold.n_classes) or between_people(fold.labels[:, 0], people, None)
-    squares = (levels.split(deviations(labels, people, between)) ** 2).sum(axis=(1, 2))
-    freedom = np.maximum([*levels.freedom[:2], len(np.unique(fold.design.families))], 1)
+    design = design.labelled_target
+    levels, labels = design.levels, design.targets[:, :, 0]
+    centered = labels - labels.mean(axis=0) if design.n_classes else design.deviations(labels)
+    squares = (levels.split(centered) ** 2).sum(axis=(1, 2))
+    freedom = np.maximum([*levels.freedom[:2], len(np.unique(design.families))], 1)
     trials = 1 / ((squares / squares.sum()) ** 2 / freedom).sum()
-    if fold.n_classes:
-        trials /= len(labels) * (class_weights(fold.labels, fold.n_classes) ** 2).sum()
-    return float(trials * max(unexplained_share(fold, fold.design.covariates), 0.1))
+    if design.n_classes:
+        trials /= len(labels) * (class_weights(design.labels, design.n_classes) ** 2).sum()
+    return float(trials * max(unexplained_share(design, design.covariates), 0.1))
 
 
-def intervals(fold: Fold, scores: list[Estimate]) -> list[tuple[float, float]]:
+def intervals(design: Design, scores: list[Estimate]) -> list[tuple[float, float]]:
     """95% intervals for scores of the same people: Wilson's, or Fisher's for a correlation.
 
     The design sets their width, unless the people differ more than it would suggest.
     """
-    most = independent_trials(fold)
-    if fold.n_classes is None:
+    most = independent_trials(design)
+    if design.n_classes is None:
         return [_fisher(score, most) for score in scores]
     trials = [_effective_trials(score, most) for score in scores]
     # No score is held to be more certain than a better one, so a better one is never wider.
     return [
-        _wilson(own.value, min(n for n, s in zip(trials, scores) if s.value >= own.value))
+        _wilson(own.value, min(n for n, s in zip(trials, scores) if s.value > own.value - 1e-9))
         for own in scores
     ]
 

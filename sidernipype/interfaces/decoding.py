@@ -54,7 +54,7 @@ class _Decoding(Step):
                 for name, final in results.finals.items()
             },
             "scores": {
-                name: mean_score(analysis.skeleton, held.decisions) for name, held in held_out
+                name: mean_score(analysis.design, held.decisions) for name, held in held_out
             },
         }
 

@@ -223,7 +223,7 @@ class EncodeCovariates(Step):
     def compute(self, folder: Path) -> dict[str, Any]:
         selection = _load_selection(self.inputs.selection_file)
         analysis = Analysis(selection, checked(Options, self.inputs.options))
-        design = analysis.skeleton.design
+        design = analysis.design
         codes = {
             name: getattr(design, name)
             for name in ("people", "families", "experiments", "runs", "sites")

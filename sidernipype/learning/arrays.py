@@ -18,7 +18,7 @@ def decide(decisions: Array, n_classes: int | None) -> Array:
     """(n, c, ...) decisions to (n, ...) predictions."""
     if n_classes is None:
         return decisions[:, 0]
-    return (decisions[:, 0] > 0).astype(int) if n_classes == 2 else decisions.argmax(axis=1)
+    return (decisions[:, 0] > 0).view(np.uint8) if n_classes == 2 else decisions.argmax(axis=1)
 
 
 def codes_of(values: object) -> Array:

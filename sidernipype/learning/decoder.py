@@ -16,8 +16,9 @@ from sklearn.utils.validation import check_consistent_length, check_is_fitted, v
 
 from sidernipype.config.presets import PRESETS
 from sidernipype.learning.arrays import Array, codes_of, decide
+from sidernipype.learning.design import Design
 from sidernipype.learning.encoding import encode
-from sidernipype.learning.fold import Design, Fit, Fold
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import block_product, default_gamma, gram_of, rbf
 from sidernipype.learning.nuisance import fit_without_covariates
 from sidernipype.learning.probabilities import likelihood_factor, probabilities
@@ -238,13 +239,15 @@ class Decoder(ClassifierMixin, BaseEstimator):
         if covariates is not None and verbatim.size:
             verbatim[n:] = _as_matrix(covariates)
         return Design.of(
-            n + n_new,
-            people=people,
+            self._labels,
+            len(self.classes_),
+            people,
             families=joined("families", strangers[:n], strangers[n:]) if given else people.copy(),
             experiments=joined("experiments", unnamed[:n], unnamed[n:]),
             runs=joined("runs", unnamed[:n], unnamed[n:]),
             covariates=encode(frame, n),
             verbatim=verbatim,
+            preset=self._preset,
         )
 
     def _fold(self, gram: Array, design: Design, target: Array) -> Fold:
@@ -253,14 +256,7 @@ class Decoder(ClassifierMixin, BaseEstimator):
         own = np.unique(experiments[:n][target])
         experiments[n:] = own[0] if len(own) == 1 else experiments.max() + 1
         is_target = np.pad(target, (0, len(experiments) - n), constant_values=True)
-        return Fold(
-            gram,
-            np.arange(len(experiments)),
-            replace(design, experiments=experiments, target=is_target),
-            self._labels[:, None],
-            len(self.classes_),
-            preset=self._preset,
-        )
+        return Fold.on(replace(design, experiments=experiments, target=is_target), gram)
 
     def _training_fold(self) -> Fold:
         design = self._design(_names(np.empty(0)), 0)
@@ -274,14 +270,11 @@ class Decoder(ClassifierMixin, BaseEstimator):
         if METHODS[self._method].under(self._preset).calibrated:
             return 1.0
         everyone = replace(self._training_fold(), adapt=adapt)
-        rows, families = everyone.target_train, everyone.design.families
-        families = families if np.ptp(families[rows]) else np.arange(len(families))
-        order = pd.unique(families[rows][np.argsort(self._labels[rows], kind="stable")])
-        decisions = np.zeros(everyone.targets.shape[:2])
-        for start in range(min(5, len(order))):
-            held = np.isin(families, order[start::5])
-            test = np.intersect1d(np.flatnonzero(held), rows)
-            fold = everyone.select(np.flatnonzero(~held), test)
+        rows, decisions = everyone.target_train, np.zeros(everyone.targets.shape[:2])
+        if not np.ptp(everyone.families[rows]):  # A single family has to be split by map.
+            everyone = replace(everyone, people=everyone.rows, families=everyone.rows)
+        for people in everyone.deal(5, np.random.default_rng(0)):
+            fold, test = everyone.hold_out(people)
             if len(np.unique(fold.labels)) == len(self.classes_):
                 decisions[test] = self._run(fold).decisions[fold.n_train :, :, 0]
         return likelihood_factor(decisions[rows], self._labels[rows])

@@ -15,7 +15,7 @@ def mmd_columns(fold: Fold, labels: Array | None = None) -> Array:
 
     The first compares all their maps. With labels for every map, one more compares each class.
     """
-    spanning, target = spanning_maps(fold)[:, None], fold.design.target[:, None]
+    spanning, target = spanning_maps(fold)[:, None], fold.target[:, None]
     members = spanning if labels is None else np.c_[spanning, one_hot(labels) * spanning]
     sides = members * ~target, members * target
     counts = [side.sum(axis=0) for side in sides]
@@ -40,7 +40,7 @@ def laplacian(gram: Array, fold: Fold, n_neighbors: int) -> Array:
 
 def label_kernel(fold: Fold) -> Array:
     """H K_y H over the training maps, where K_y is one for maps of the same class."""
-    classes = np.zeros((len(fold.rows), len(np.unique(fold.labels))))
+    classes = np.zeros((len(fold), len(np.unique(fold.labels))))
     classes[fold.train] = one_hot(fold.labels[:, 0])
     classes[fold.train] -= classes[fold.train].mean(axis=0)
     return classes @ classes.T

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from sidernipype.learning.arrays import Array
 from sidernipype.learning.decoder import Decoder, Names
-from sidernipype.learning.fold import Design, Fit, Fold
+from sidernipype.learning.design import Design
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.methods.msl_ensemble import member_decisions
 from sidernipype.learning.voting import vote
 
@@ -68,10 +69,10 @@ class SIDeR(Decoder):
 
     def _keep(self, fit: Fit, fold: Fold) -> None:
         super()._keep(fit, fold)
-        sources = np.flatnonzero(~fold.design.target & ("trust" in fit.notes))
+        sources = np.flatnonzero(~fold.target & ("trust" in fit.notes))
         names = np.asarray(self._names["experiments"])
         self.source_trust_ = {
-            str(names[i]): float(fit.notes["trust"][fold.design.experiments[i]]) for i in sources
+            str(names[i]): float(fit.notes["trust"][fold.experiments[i]]) for i in sources
         }
 
     def _decide(self, maps: Array, names: Names, covariates: ArrayLike | None) -> Array:
@@ -103,7 +104,7 @@ class _MultipleSubjects(Decoder):
         self.subjects_ = (
             np.zeros(1, int)
             if names is None
-            else np.unique(names)[np.isin(np.unique(fold.design.people), fit.notes["people"])]
+            else np.unique(names)[np.isin(np.unique(fold.people), fit.notes["people"])]
         )
 
     def _decide(self, maps: Array, names: Names, covariates: ArrayLike | None) -> Array:

@@ -121,7 +121,7 @@ def base_kernel(fold: Fold, name: KernelName = "linear", gamma: float | None = N
     kernel = Kernel(fold.gram).using(name, gamma, fold.n_train)
     if not fold.preset.scales_kernel:
         return kernel
-    groups = one_hot(fold.design.experiments)
+    groups = one_hot(fold.experiments)
     members = groups * fold.train[:, None]
     members[:, ~members.any(axis=0)] = fold.train[:, None]
     return kernel.centered(groups, members / members.sum(axis=0)).scaled(fold.n_train)

@@ -12,24 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from sidernipype.learning.arrays import Array, Groups, group_codes, group_means, one_hot, times
-from sidernipype.learning.fold import Design
-
-#: A question is between people if they hold this share of the variance of some contrast of labels.
-BETWEEN_FROM = 0.9
-
-
-def between_shares(labels: Array, people: Array, n_classes: int | None) -> Array:
-    """For each independent contrast of labels (n,), the share of its variance between people."""
-    columns = one_hot(labels) if n_classes else labels[:, None].astype(float)
-    vectors, lengths, _ = np.linalg.svd(columns - columns.mean(axis=0), full_matrices=False)
-    contrasts = vectors[:, lengths >= 1e-8 * lengths.max()]
-    return np.linalg.eigvalsh(contrasts.T @ group_means(contrasts, people))
-
-
-def between_people(labels: Array, people: Array, n_classes: int | None) -> bool:
-    """Whether the label, or one side of it, belongs to the person, as a diagnosis or an age does."""
-    return bool(between_shares(labels, people, n_classes).max() >= BETWEEN_FROM)
+from sidernipype.learning.arrays import Array, Groups, times
 
 
 @dataclass(frozen=True)
@@ -38,12 +21,6 @@ class Levels:
 
     people: Array
     runs: Array
-
-    @classmethod
-    def of(cls, design: Design) -> Self:
-        """A person has another offset in each experiment."""
-        people = group_codes(design.experiments, design.people)
-        return cls(people, group_codes(people, design.runs))
 
     @classmethod
     def unrelated(cls, n: int) -> Self:

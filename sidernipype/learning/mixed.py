@@ -18,7 +18,8 @@ from typing import Self
 import numpy as np
 
 from sidernipype.learning.arrays import Array, times
-from sidernipype.learning.levels import BETWEEN_FROM, Levels
+from sidernipype.learning.design import BETWEEN_FROM
+from sidernipype.learning.levels import Levels
 
 _TINY = 1e-12
 #: People who are left out in turn share their training sets, which doubles a slope's variance.

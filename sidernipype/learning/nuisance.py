@@ -10,9 +10,9 @@ from dataclasses import replace
 import numpy as np
 
 from sidernipype.learning.arrays import Array, times
-from sidernipype.learning.fold import Design, Fit, Fold
+from sidernipype.learning.design import Design
+from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import Kernel
-from sidernipype.learning.levels import Levels
 
 #: A level with less of a covariate's variance than this is too thin for a slope of its own.
 _LEAST_SHARE = 0.02
@@ -28,7 +28,7 @@ def covariate_columns(design: Design, train: Array) -> Array:
     for experiment in np.unique(design.experiments[train]) if design.covariates.size else []:
         own = design.experiments == experiment
         known, values = train[own], design.covariates[own]
-        parts = Levels.of(design.take(own)).split(values)
+        parts = design.take(own).levels.split(values)
         parts -= parts[:, known].mean(axis=1, keepdims=True)
         variances = parts[:, known].var(axis=1)
         kept = variances > _LEAST_SHARE * variances.sum(axis=0) + 1e-12
@@ -58,16 +58,16 @@ def residuals(values: Array, basis: Array) -> Array:
     return values - times(basis, times(basis.T, values))
 
 
-def unexplained_share(fold: Fold, covariates: Array) -> float:
+def unexplained_share(design: Design, covariates: Array) -> float:
     """The share of the label's variance that covariates leave, in the contrast that has least left."""
-    labels = basis_of(fold.targets[:, :, 0] - fold.targets[:, :, 0].mean(axis=0))
-    left = residuals(labels, basis_of(fixed_effects(replace(fold.design, covariates=covariates))))
+    labels = basis_of(design.targets[:, :, 0] - design.targets[:, :, 0].mean(axis=0))
+    left = residuals(labels, basis_of(fixed_effects(replace(design, covariates=covariates))))
     return float(np.linalg.eigvalsh(left.T @ left).min())
 
 
 def _with_gaps_filled(fold: Fold) -> Fold:
     """A new map's missing covariate is read from the map itself, by least squares."""
-    values = fold.design.covariates
+    values = fold.covariates
     if not (gaps := np.isnan(values)).any():
         return fold
     rows = fold.target_train
@@ -75,15 +75,15 @@ def _with_gaps_filled(fold: Fold) -> Fold:
     slopes = np.linalg.pinv(values[rows] - mean, rcond=1e-8).T
     products = (fold.gram[:, rows] - fold.gram[np.ix_(rows, rows)].mean(axis=0)) @ slopes
     guess = mean + products @ np.linalg.pinv(slopes.T @ products[rows], rcond=1e-9)
-    return replace(fold, design=replace(fold.design, covariates=np.where(gaps, guess, values)))
+    return replace(fold, covariates=np.where(gaps, guess, values))
 
 
 def fit_without_covariates(method: Callable[[Fold], Fit], fold: Fold) -> Fit:
     """Run a method on the residual maps. The published preset has a penalty for this instead."""
-    if not (fold.preset.regresses_covariates and fold.design.covariates.size):
+    if not (fold.preset.regresses_covariates and fold.covariates.size):
         return method(fold)
     fold = _with_gaps_filled(fold)
-    if not (columns := covariate_columns(fold.design, fold.train)).size:
+    if not (columns := covariate_columns(fold, fold.train)).size:
         return method(fold)
     # The maps, summed with a column of `slopes`, are the image of one covariate's effect.
     slopes = np.linalg.pinv(columns * fold.train[:, None], rcond=1e-8).T

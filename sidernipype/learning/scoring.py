@@ -1,9 +1,12 @@
-"""The one score behind the headline, every search and every p-value."""
+"""The one score behind the headline, every search, every sphere and every p-value.
+
+scikit-learn's scorers take one column of predictions at a time, and a run scores tens of thousands.
+"""
 
 import numpy as np
 
-from sidernipype.learning.arrays import Array, group_means
-from sidernipype.learning.levels import between_people
+from sidernipype.learning.arrays import Array, decide
+from sidernipype.learning.design import Design
 
 
 def class_weights(labels: Array, n_classes: int) -> Array:
@@ -13,30 +16,45 @@ def class_weights(labels: Array, n_classes: int) -> Array:
     return weights / weights.sum(axis=0)
 
 
-def deviations(values: Array, people: Array, between: bool) -> Array:
-    """Values less their mean if the question is between people, else less each person's mean."""
-    return values - (values.mean(axis=0) if between else group_means(values, people))
+def unit_length(values: Array) -> Array:
+    """(n, ...) columns, each divided by its length. A column of zeros stays as it is."""
+    return values / np.maximum(np.linalg.norm(values, axis=0), np.finfo(values.dtype).tiny)
 
 
-def correlation(first: Array, second: Array) -> Array:
-    """Of centred columns."""
-    norms = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
-    return (first * second).sum(axis=0) / np.maximum(norms, np.finfo(float).tiny)
+class Scorer:
+    """Balanced accuracy, or for a number a correlation, on the target's labelled maps.
 
+    Both are a sum over maps of a weight times a merit. For classes, the merit is 1 for a right
+    prediction, and the weights give each class an equal share. For a number, they are the label's
+    and the prediction's deviations, each scaled to unit length.
 
-def score(
-    labels: Array,
-    predicted: Array,
-    people: Array,
-    n_classes: int | None,
-    weights: Array | None = None,
-) -> Array:
-    """Balanced accuracy, or for a number the correlation of the deviations. (n, P) to (P,).
-
-    weights: what each map counts for in the accuracy, if not by the class in `labels`.
+    weights: (n, P), to use in place of the class weights.
     """
-    if n_classes is not None:
-        weights = class_weights(labels, n_classes) if weights is None else weights
-        return (weights * (labels == predicted)).sum(axis=0)
-    between = between_people(labels[:, 0], people, None)
-    return correlation(*(deviations(values, people, between) for values in (labels, predicted)))
+
+    def __init__(self, design: Design, weights: Array | None = None) -> None:
+        self.design = design = design.labelled_target
+        if design.n_classes is None:
+            self.weights = unit_length(design.deviations(design.labels))
+        else:
+            self.weights = (
+                class_weights(design.labels, design.n_classes) if weights is None else weights
+            )
+            self._labels = design.labels.astype(np.min_scalar_type(design.n_classes))
+
+    def merits(self, decisions: Array) -> Array:
+        """(n, c, ..., P) decisions to (n, ..., P)."""
+        predicted = decide(decisions, self.design.n_classes)
+        if self.design.n_classes is None:
+            return unit_length(self.design.deviations(predicted))
+        return predicted == np.expand_dims(self._labels, tuple(range(1, predicted.ndim - 1)))
+
+    def __call__(self, decisions: Array) -> Array:
+        """(n, c, ..., P) decisions to (..., P) scores."""
+        return np.einsum("n...p,np->...p", self.merits(decisions), self.weights)
+
+    def mean(self, decisions: Array) -> Array:
+        """(n, c, ..., repeats, P) decisions to (..., P) scores, averaged over the repeats."""
+        merits = self.merits(decisions)
+        # Counting hits in small integers is several times faster than summing floats.
+        totals = merits.sum(axis=-2, dtype=np.uint16 if self.design.n_classes else None)
+        return np.einsum("n...p,np->...p", totals, self.weights) / merits.shape[-2]

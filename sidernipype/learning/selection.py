@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sidernipype.learning.arrays import Array, decide, one_hot
+from sidernipype.learning.arrays import Array, one_hot
 from sidernipype.learning.fold import Fold
 from sidernipype.learning.kernels import KernelName, default_gamma, rbf, spread
-from sidernipype.learning.scoring import score
+from sidernipype.learning.scoring import Scorer
 from sidernipype.learning.solvers.admm import solve_hinge
 
 SHARES = np.array([0.02, 0.1, 0.3, 1.0])
@@ -39,7 +39,7 @@ def centered_voxels(fold: Fold) -> Array:
     assert fold.all_voxels is not None
     voxels = fold.all_voxels.take(fold.rows, axis=1)
     if fold.preset.scales_kernel:
-        groups = one_hot(fold.design.experiments).astype(voxels.dtype)
+        groups = one_hot(fold.experiments).astype(voxels.dtype)
         members = groups * fold.train[:, None]
         voxels -= voxels @ (members / members.sum(axis=0)) @ groups.T
     return voxels
@@ -78,14 +78,13 @@ def fit_candidates(
 
 
 def accuracy_on(decisions: Array, fold: Fold, rows: Array) -> Array:
-    predicted = decide(decisions[rows], fold.n_classes)
-    return score(fold.labels[rows], predicted, fold.design.people[rows], fold.n_classes)
+    return Scorer(fold.take(rows))(decisions[rows])
 
 
 def candidates_by_person(
     voxels: Array, fold: Fold, kernel: KernelName, gamma: float | None
 ) -> dict[int, Candidates]:
-    owners = fold.design.people[fold.train]
+    owners = fold.people[fold.train]
     rows = {person: np.flatnonzero(owners == person) for person in np.unique(owners)}
     return {
         person: fit_candidates(voxels, fold, own, kernel, gamma)

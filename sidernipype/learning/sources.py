@@ -27,27 +27,27 @@ def borrow(
     Returns its coefficients (n_train, c, P), its decisions on the target's training maps
     (n, c, P), and the first column's trust in each experiment.
     """
-    rows, design = fold.target_train, fold.design
+    rows = fold.target_train
     targets = fold.targets[rows]
     coef, offset = np.zeros(fold.targets.shape), np.zeros(targets.shape)
-    trusts = np.zeros(design.experiments.max() + 1)
+    trusts = np.zeros(fold.experiments.max() + 1)
 
-    sources = np.unique(design.experiments[~design.target])
+    sources = np.unique(fold.experiments[~fold.target])
     alone = times(smoother, targets) if len(sources) else targets
     for source in sources:
-        own = np.flatnonzero(design.experiments == source)
+        own = np.flatnonzero(fold.experiments == source)
         if len(own) < 2:
             continue
         ridge, cross = ridge_on(own), gram[rows[:, None], own]
         source_coef = ridge.inverse @ (labels := fold.targets[own, :, 0])
         # Decode each target person as a stranger: without their family's source maps.
-        related = design.families[rows, None] == design.families[own]
+        related = fold.families[rows, None] == fold.families[own]
         decisions = cross @ source_coef
-        if related.any() and np.ptp(design.families[own]):
-            errors = left_out_errors(ridge.inverse, design.families[own]) @ labels
+        if related.any() and np.ptp(fold.families[own]):
+            errors = left_out_errors(ridge.inverse, fold.families[own]) @ labels
             decisions -= (cross @ ridge.inverse * related) @ errors
         gain = decisions - smoother @ decisions
-        trust = _trust(targets, alone, gain, len(set(design.families[rows])))
+        trust = _trust(targets, alone, gain, len(set(fold.families[rows])))
         coef[own] = source_coef[:, :, None] * trust
         offset += decisions[:, :, None] * trust
         trusts[source] = trust[0]

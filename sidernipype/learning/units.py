@@ -46,13 +46,13 @@ class Units:
 
 
 def find_units(fold: Fold) -> Units:
-    design, n = fold.design, fold.n_train
-    codes = group_codes(~fold.train, design.experiments, design.people)
+    n = fold.n_train
+    codes = group_codes(~fold.train, fold.experiments, fold.people)
     sizes = np.bincount(codes)
     imbalance, skews = np.full(len(sizes), np.inf), np.full(len(sizes), np.nan)
     skew, complete = _skew(codes[:n], fold.labels[:, 0], fold.n_classes)
     first = np.unique(codes, return_index=True)[1]
-    kinds = np.where(design.target, -1, design.experiments)[first[: len(skew)]]
+    kinds = np.where(fold.target, -1, fold.experiments)[first[: len(skew)]]
     for kind in np.unique(kinds):
         known = np.flatnonzero(kinds == kind)
         if np.mean(skew[known] < 1) < _MIXED_SHARE:
@@ -93,16 +93,16 @@ def _expected(sizes: Array, known_sizes: Array, known: Array) -> Array:
 
 def strangers(fold: Fold) -> Array:
     """Maps of people with no labelled map, which would give away the labels of the rest."""
-    who = fold.design.people
+    who = fold.people
     if fold.preset.transductive:
-        who = group_codes(who, fold.design.experiments)
+        who = group_codes(who, fold.experiments)
     return ~np.isin(who, who[fold.train])
 
 
 def seen_maps(fold: Fold) -> Array:
     """The maps that a step without labels may read: training maps, and people adapted to."""
     if not len(fold.target_train):  # no target label exists that could leak
-        return np.ones(len(fold.rows), bool)
+        return np.ones(len(fold), bool)
     units = find_units(fold)
     return fold.train | units.usable[units.codes]
 
@@ -115,7 +115,7 @@ def spanning_maps(fold: Fold) -> Array:
     """
     rows = fold.target_train
     if fold.preset.transductive and fold.n_classes:
-        mixes = one_hot(fold.design.people[rows]).T @ one_hot(fold.labels[rows, 0])
+        mixes = one_hot(fold.people[rows]).T @ one_hot(fold.labels[rows, 0])
         if (mixes == mixes[:1]).all():
             return seen_maps(fold)
     return fold.train
@@ -127,17 +127,17 @@ def _centered(columns: Array, rows: Array) -> Array:
 
 def published_columns(fold: Fold) -> Array:
     """H Dᵀ of Algorithm 1: one-hot experiment and subject, centred, and further covariates."""
-    design, units, spanning = fold.design, find_units(fold), spanning_maps(fold)
+    units, spanning = find_units(fold), spanning_maps(fold)
     inside = np.where(fold.train, ~np.isnan(units.skew[units.codes]), units.usable[units.codes])
-    people = one_hot(design.people) * inside[:, None]
+    people = one_hot(fold.people) * inside[:, None]
     people = people[:, people.any(axis=0)]
     people -= np.outer(spanning, people.sum(axis=0)) / spanning.sum()
     given = fold.train | (strangers(fold) & fold.adapt)
     return np.hstack(
         [
-            _centered(one_hot(design.experiments), spanning),
+            _centered(one_hot(fold.experiments), spanning),
             people,
-            _centered(design.covariates, fold.train),
-            _centered(design.verbatim, given),
+            _centered(fold.covariates, fold.train),
+            _centered(fold.verbatim, given),
         ]
     )

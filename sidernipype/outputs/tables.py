@@ -21,7 +21,7 @@ from sidernipype.learning.dependence import explained_share
 from sidernipype.learning.method import MSL_PROTOCOL
 from sidernipype.learning.probabilities import likelihood_factor, probabilities
 from sidernipype.learning.registry import METHODS, REFERENCES
-from sidernipype.learning.scoring import correlation
+from sidernipype.learning.scoring import unit_length
 
 FORCED_CHOICE = "forced_choice_accuracy"
 _SCORES = [
@@ -42,15 +42,15 @@ class Tables:
 
     @property
     def n_classes(self) -> int | None:
-        return self.analysis.skeleton.n_classes
+        return self.analysis.design.n_classes
 
     @cached_property
     def labels(self) -> Array:
-        return self.analysis.skeleton.labels[self.analysis.skeleton.target_train, 0]
+        return self.analysis.design.labels[self.analysis.design.target_train, 0]
 
     @cached_property
     def people(self) -> Array:
-        return self.analysis.skeleton.design.people[self.analysis.skeleton.target_train]
+        return self.analysis.design.people[self.analysis.design.target_train]
 
     @cached_property
     def names(self) -> pd.Series:
@@ -64,7 +64,7 @@ class Tables:
         return decide(self.results.held_out[method].decisions.transpose(1, 2, 0), self.n_classes)
 
     def estimate(self, method: str) -> statistics.Estimate:
-        return statistics.estimate(self.analysis.skeleton, self.results.held_out[method].decisions)
+        return statistics.estimate(self.analysis.design, self.results.held_out[method].decisions)
 
     @cached_property
     def kinds(self) -> dict[str, dict[str, statistics.Estimate]]:
@@ -73,7 +73,7 @@ class Tables:
         A score that uses a person's other maps answers an easier question than one that does not.
         Only scores of one kind may be compared.
         """
-        fold, held = self.analysis.skeleton, {m: self.results.held_out[m] for m in self.methods}
+        fold, held = self.analysis.design, {m: self.results.held_out[m] for m in self.methods}
         forced = {m: statistics.forced_choice(fold, h.decisions) for m, h in held.items()}
         kinds = {
             self.adapted_kind: {m: self.estimate(m) for m, h in held.items() if h.adapted},
@@ -101,12 +101,12 @@ class Tables:
         found: dict[tuple[str, str], tuple[float, float]] = {}
         for forced in (False, True):
             own = {key: s for key, s in scores.items() if (key[0] == FORCED_CHOICE) == forced}
-            found |= zip(own, statistics.intervals(self.analysis.skeleton, list(own.values())))
+            found |= zip(own, statistics.intervals(self.analysis.design, list(own.values())))
         return found
 
     @cached_property
     def _trials(self) -> float:
-        return statistics.independent_trials(self.analysis.skeleton)
+        return statistics.independent_trials(self.analysis.design)
 
     def compare(self, first: statistics.Estimate, second: statistics.Estimate) -> dict[str, float]:
         return statistics.compare(first, second, self._trials)
@@ -117,7 +117,7 @@ class Tables:
         several = (np.bincount(self.people)[self.people] > 1)[:, None]
         pairs = zip(held.shared, held.training_means)
         shifted = [d - (group_means(d, self.people) - mean) * several for d, mean in pairs]
-        return mean_score(self.analysis.skeleton, np.array(shifted))
+        return mean_score(self.analysis.design, np.array(shifted))
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -159,9 +159,9 @@ class Tables:
             "permutations": len(null),
             "smallest_p": analysis.smallest_p(method) if len(null) else np.nan,
             "sd_over_repeats": np.std(
-                [mean_score(analysis.skeleton, d[None]) for d in held.decisions]
+                [mean_score(analysis.design, d[None]) for d in held.decisions]
             ),
-            "subject_dependence": np.nan if analysis.between else round(dependence, 4),
+            "subject_dependence": np.nan if analysis.design.between else round(dependence, 4),
             "uses_held_out_maps": held.adapted,
             "n_subjects": analysis.n_people,
             "n_maps": len(labels),
@@ -169,13 +169,15 @@ class Tables:
 
     def _correlations_by_level(self, decisions: Array) -> dict[str, float]:
         """For a number that varies both within people and between them."""
-        if not 1e-9 < self.analysis.between_shares[0] < 1 - 1e-9:
+        if not 1e-9 < self.analysis.design.between_shares[0] < 1 - 1e-9:
             return {}
         both = np.c_[self.labels, decisions[:, :, 0].T]
         means = group_means(both, self.people)
         parts = {"within": both - means, "between": means - both.mean(axis=0)}
         return {
-            f"correlation_{level}_people": float(correlation(part[:, :1], part[:, 1:]).mean())
+            f"correlation_{level}_people": float(
+                (unit_length(part[:, 0]) @ unit_length(part[:, 1:])).mean()
+            )
             for level, part in parts.items()
         }
 
@@ -240,7 +242,7 @@ class Tables:
         alone, rows = self.estimate("sider-alone"), []
         for name, own in zip(names, trust[1:]):
             decisions = self.results.single_source.get(name, held.decisions)
-            score = statistics.estimate(self.analysis.skeleton, decisions)
+            score = statistics.estimate(self.analysis.design, decisions)
             gain = self.compare(score, alone)
             rows.append(
                 {"source": name, "trust": own, "score": score.value, "gain": gain["difference"]}

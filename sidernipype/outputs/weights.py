@@ -179,11 +179,11 @@ class ImageWriter:
     def _model_sidecars(
         self, method: str, shift: Array, mean_files: list[str] | None
     ) -> list[dict[str, Any]]:
-        final, between, scores = self.results.finals[method], self.analysis.between, None
+        final, between, scores = self.results.finals[method], self.analysis.design.between, None
         if held := self.results.held_out.get(method):
             scores = {
                 "Measure": "balanced accuracy" if self.analysis.classes else "correlation",
-                "SingleMap": mean_score(self.analysis.skeleton, held.shared),
+                "SingleMap": mean_score(self.analysis.design, held.shared),
                 "Centered": None if between else self.tables.centered_score(method),
             }
         assert final.intercept is not None
@@ -205,13 +205,14 @@ class ImageWriter:
         ]
 
     def _pattern(self, method: str) -> None:
-        fold, decisions = self.analysis.target_fold(), self.results.finals[method].decisions
+        fold, decisions = (
+            self.analysis.design.labelled_target,
+            self.results.finals[method].decisions,
+        )
         if (
             not self.analysis.preset.regresses_covariates
         ):  # whose decisions come from maps with the covariates left in
-            fold = replace(
-                fold, design=replace(fold.design, covariates=np.empty((fold.n_train, 0)))
-            )
+            fold = replace(fold, covariates=np.empty((fold.n_train, 0)))
         pattern = forward_pattern(self.matrix.blocks(target_only=True), decisions, fold)
         self._save(method, "pattern", pattern)
         if n := self.analysis.n_permutations(method):

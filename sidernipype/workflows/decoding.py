@@ -137,7 +137,7 @@ def _steps(
 def _permutation_jobs(analysis: Analysis, method: str) -> int:
     n, searched = analysis.n_permutations(method), analysis.recipes[method].search != "none"
     size = _COLUMNS_PER_JOB
-    redraws = redraws_folds(analysis.fold_on(method), analysis.recipes[method])
+    redraws = redraws_folds(analysis.design_for(method), analysis.recipes[method])
     if searched or not METHODS[method].batched or redraws:
         fits = analysis.scheme.n_folds * analysis.scheme.repeats
         size = max(

@@ -21,7 +21,7 @@ def _geodesic_flow(kernel: Kernel, fold: Fold, n_components: int) -> Kernel:
     """Gong et al. (2012): inner products averaged over the subspaces between the two domains'."""
     seen = seen_maps(fold)
     features = psd_factor(kernel.matrix[np.ix_(seen, seen)])
-    sides = features[~fold.design.target[seen]], features[fold.design.target[seen]]
+    sides = features[~fold.target[seen]], features[fold.target[seen]]
     n = min(n_components, features.shape[1] // 2, *(len(side) - 1 for side in sides))
     if n < 1:  # the source's people are all held out, or there is a single voxel
         return kernel
@@ -45,7 +45,7 @@ def _class_share(gram: Array, fold: Fold, labels: Array) -> float:
     """MEDA's μ: the part of the A-distance between sources and target that lies within classes."""
 
     def distance(members: Array) -> float:
-        side = 2.0 * fold.design.target[members] - 1
+        side = 2.0 * fold.target[members] - 1
         if len(np.unique(side)) < 2:
             return 0.0
         block = gram[np.ix_(members, members)]

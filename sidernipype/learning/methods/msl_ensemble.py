@@ -7,13 +7,12 @@ from typing import Annotated
 import numpy as np
 from annotated_types import Ge
 
-from sidernipype.learning.arrays import Array, decide, group_means
+from sidernipype.learning.arrays import Array, group_means
 from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import Kernel, KernelName, spread
 from sidernipype.learning.method import DECADES, MSL_PROTOCOL, Count, Method, Paper, Positive
-from sidernipype.learning.scoring import score
+from sidernipype.learning.scoring import Scorer
 from sidernipype.learning.solvers.admm import solve_hinge
-from sidernipype.learning.splits import split_people
 from sidernipype.learning.units import seen_maps
 from sidernipype.learning.voting import Voting, most_diverse, vote
 
@@ -51,7 +50,7 @@ class Members:
 
 def _complete_people(fold: Fold) -> Array:
     """Only a person with every condition can fill a tuple."""
-    cells = np.unique(np.c_[fold.design.people[fold.train], fold.labels[:, 0]], axis=0)
+    cells = np.unique(np.c_[fold.people[fold.train], fold.labels[:, 0]], axis=0)
     people, counts = np.unique(cells[:, 0], return_counts=True)
     if not (counts == fold.n_classes).any():
         raise ValueError("MSL needs training subjects who each have a map of every class.")
@@ -61,7 +60,7 @@ def _complete_people(fold: Fold) -> Array:
 def _arrange(gram: Array, fold: Fold, people: Array, n: int, rng: np.random.Generator) -> Array:
     """(M, S, N) positions: N tuples of equal label. Whoever has fewer maps repeats some."""
     order = np.argsort(np.diag(gram)[: fold.n_train], kind="stable")  # not the order of the rows
-    owners, labels = fold.design.people[order], fold.labels[order, 0]
+    owners, labels = fold.people[order], fold.labels[order, 0]
     parts = []
     for label in range(fold.n_classes or 0):
         cells = [order[(owners == person) & (labels == label)] for person in people]
@@ -95,7 +94,7 @@ def member_decisions(gram: Array, fold: Fold, coef: Array) -> Array:
     decisions = np.tensordot(gram, coef, 1)
     adapted = seen_maps(fold) & ~fold.train
     if adapted.any() and METHOD.under(fold.preset).adapts:
-        decisions[adapted] -= group_means(decisions[adapted], fold.design.people[adapted])
+        decisions[adapted] -= group_means(decisions[adapted], fold.people[adapted])
     return decisions
 
 
@@ -116,12 +115,12 @@ def _survivors(
 ) -> Array:
     """Eliminate as many subjects as served other training subjects best."""
     curves = []
-    for people in split_people(fold, 3, np.random.default_rng(seed)):
+    for people in fold.deal(3, np.random.default_rng(seed)):
         inner, test = fold.hold_out(people)
         matrix = _centered(inner, kernel, gamma)
         coef = np.stack([m.coef.mean(axis=2) for m in _eliminations(matrix, inner, C, seed)], 2)
-        predicted = decide(member_decisions(matrix, inner, coef)[inner.n_train :], fold.n_classes)
-        curves.append(score(fold.labels[test], predicted, fold.design.people[test], fold.n_classes))
+        decisions = member_decisions(matrix, inner, coef)[inner.n_train :]
+        curves.append(Scorer(fold.take(test))(decisions))
     best = np.mean(list(zip(*curves)), axis=1).argmax()
     return next(m for i, m in enumerate(_eliminations(gram, fold, C, seed)) if i == best).people
 
@@ -143,7 +142,7 @@ def msl_ensemble(
     `n_diverse` keeps that many members; `eliminate` drops subjects of small weight.
     """
     gram, people = _centered(fold, kernel, gamma), _complete_people(fold)
-    repeated = np.bincount(fold.design.people[fold.train]).max() > (fold.n_classes or 0)
+    repeated = np.bincount(fold.people[fold.train]).max() > (fold.n_classes or 0)
     if eliminate and repeated and len(people) > 3:
         people = _survivors(gram, fold, C, kernel, gamma, random_state)
     members = _fit_members(gram, fold, people, n_estimators, C, random_state)

@@ -9,7 +9,7 @@ from scipy import sparse
 from sidernipype.learning.arrays import Array, one_hot, times
 from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
-from sidernipype.learning.levels import Levels, between_people
+from sidernipype.learning.levels import Levels
 from sidernipype.learning.method import DECADES, Method, Paper, Positive, Weight
 from sidernipype.learning.noise import noise_covariance, trust_in_covariance
 from sidernipype.learning.nuisance import basis_of, fixed_effects, residuals
@@ -45,18 +45,18 @@ def sider(
     if fold.preset.follows_papers:
         deformed = published_kernel(base, fold, hsic_weight)
         return fit_kernel(deformed, fold, C, "hinge" if loss == "auto" else loss, solver)
-    if hsic_weight and not fold.design.target.all():
+    if hsic_weight and not fold.target.all():
         base = base.penalised(_source_offsets(fold), _SOURCE_SLACK / hsic_weight)
-    rows, design = fold.target_train, fold.design.take(fold.target_train)
-    levels, gram = Levels.of(design), base.matrix[np.ix_(rows, rows)]
+    rows, design = fold.target_train, fold.labelled_target
+    levels, gram = design.levels, base.matrix[np.ix_(rows, rows)]
     variances = levels.variances(gram)
     base = base.times(C * trust_in_covariance(gram, levels, fixed_effects(design)) / variances[0])
     del gram
     slack = _slack(fold, levels, variances, hsic_weight)
 
     def ridge_on(rows: Array) -> Ridge:
-        own, gram = fold.design.take(rows), base.matrix[np.ix_(rows, rows)]
-        return Ridge(gram, *noise_covariance(gram, Levels.of(own), slack), fixed_effects(own))
+        own, gram = fold.take(rows), base.matrix[np.ix_(rows, rows)]
+        return Ridge(gram, *noise_covariance(gram, own.levels, slack), fixed_effects(own))
 
     targets, ridge = fold.targets[rows], ridge_on(rows)
     smoother = ridge.smoother(design.families if np.ptp(design.families) else np.arange(len(rows)))
@@ -67,7 +67,7 @@ def sider(
     coef[rows] += own
     unseen = ridge.unexplained(offset) + times(smoother, targets - offset)
     readout = Readout(targets, unseen, levels, ridge, fold.n_classes)
-    fixed = fixed_effects(fold.design, fold.train & fold.design.target)
+    fixed = fixed_effects(fold, fold.train & fold.target)
     outputs = _outputs(base.matrix, fold, fixed, coef, ridge, targets - offset)
     fit = _read_out(base, fold, fixed, coef, outputs, readout, ridge, hsic_weight / _NEW_SLACK)
     return replace(fit, notes={"trust": trust})
@@ -79,12 +79,12 @@ def published_kernel(base: Kernel, fold: Fold, hsic_weight: float) -> Kernel:
 
 def _source_offsets(fold: Fold) -> sparse.csr_array:
     """A column for each run of a source, less what the source's labels explain of it."""
-    design, blocks = fold.design, []
-    for source in np.unique(design.experiments[~design.target]):
-        rows = np.flatnonzero(design.experiments == source)
-        runs, targets = one_hot(Levels.of(design.take(rows)).runs), fold.targets[rows, :, 0]
+    blocks = []
+    for source in np.unique(fold.experiments[~fold.target]):
+        rows = np.flatnonzero(fold.experiments == source)
+        runs, targets = one_hot(fold.take(rows).levels.runs), fold.targets[rows, :, 0]
         columns = residuals(runs[:, runs.sum(axis=0) > 1], basis_of(targets - targets.mean(axis=0)))
-        places = sparse.eye_array(len(fold.rows), format="csc")[:, rows]
+        places = sparse.eye_array(len(fold), format="csc")[:, rows]
         blocks.append(places @ sparse.csr_array(columns.round(12)))
     return sparse.hstack(blocks, format="csr")
 
@@ -97,7 +97,7 @@ def _slack(fold: Fold, levels: Levels, variances: Array, hsic_weight: float) -> 
     """
     slack = variances / variances[0] / (1 + hsic_weight / _TRAINING_SLACK * np.array([0, 1, 1]))
     labels = fold.labels[fold.target_train, :1]
-    if not (fold.n_classes or between_people(labels[:, 0], levels.people, None)):
+    if not (fold.n_classes or fold.between):
         labels = (labels - labels.mean()) / (labels.std() or 1)
         within, _, between = levels.variances(labels @ labels.T)
         slack[2] *= between / within
@@ -131,20 +131,16 @@ def _outputs(
     Someone with an uneven mix of labelled maps would get their commoner condition for any further
     map. Unless the label belongs to the person, they are decoded with their own labels left out.
     """
-    rows, design, asked = fold.target_train, fold.design, _asked(fold)
+    rows, asked = fold.target_train, _asked(fold)
     products = gram[:, : fold.n_train]
     products = products[asked] - fixed[asked] @ (ridge.slopes @ products[rows])
     outputs = np.zeros((len(asked), *coef.shape[1:]))
     outputs[asked] = times(products, coef)
-    known, people = ~fold.train & ~strangers(fold), design.people[rows]
-    if (
-        known.any()
-        and np.ptp(people)
-        and not between_people(fold.labels[rows, 0], people, fold.n_classes)
-    ):
-        means = Levels.of(design.take(rows)).by_run.filled(ridge.unexplained(fold.targets[rows]))
+    known, people = ~fold.train & ~strangers(fold), fold.people[rows]
+    if known.any() and np.ptp(people) and not fold.between:
+        means = fold.labelled_target.levels.by_run.filled(ridge.unexplained(fold.targets[rows]))
         uneven = np.abs(means).max(axis=(1, 2)) > 1e-3 * fold.targets[rows].std()
-        own = (design.people[known, None] == people) & np.isin(people, people[uneven])
+        own = (fold.people[known, None] == people) & np.isin(people, people[uneven])
         errors = times(left_out_errors(ridge.inverse, people), targets)
         outputs[known] -= times(products[known[asked]][:, rows] @ ridge.inverse * own, errors)
     return outputs
@@ -161,14 +157,14 @@ def _read_out(
     weight: float,
 ) -> Fit:
     """Decide each map on its own, and the maps of a new person also together."""
-    rows, design, asked = fold.target_train, fold.design, _asked(fold)
+    rows, asked = fold.target_train, _asked(fold)
     expected, single = np.zeros((2, *outputs.shape))
     expected[asked] = times(fixed[asked, 1:], times(ridge.slopes[1:], fold.targets[rows]))
     single[asked] = readout.alone(outputs[asked], expected[asked])
     decisions = single
-    new = strangers(fold) & (np.bincount(design.people)[design.people] > 1) & fold.adapt
+    new = strangers(fold) & (np.bincount(fold.people)[fold.people] > 1) & fold.adapt
     if new.any():
-        levels, decisions = Levels.of(design.take(new)), single.copy()
+        levels, decisions = fold.take(new).levels, single.copy()
         spill = _spill(kernel.matrix, new, rows, ridge, levels, weight)
         decisions[new] = readout.together(outputs[new], expected[new], levels, spill)
     if kernel.to_dual is None:

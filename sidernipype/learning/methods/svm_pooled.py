@@ -13,14 +13,13 @@ from sidernipype.learning.selection import (
     centered_voxels,
     fit_candidates,
 )
-from sidernipype.learning.splits import split_people
 
 
 def svm_pooled(fold: Fold, *, kernel: KernelName = "linear", gamma: Positive | None = None) -> Fit:
     """pool-SVC (eq. 5), tuned on three folds of the training people."""
-    voxels, owners = centered_voxels(fold), fold.design.people[fold.train]
+    voxels, owners = centered_voxels(fold), fold.people[fold.train]
     unseen = np.zeros((fold.n_train, fold.targets.shape[1], len(SHARES) * len(COSTS)))
-    for people in split_people(fold, 3, np.random.default_rng(0)):
+    for people in fold.deal(3, np.random.default_rng(0)):
         held = np.isin(owners, people)
         inner = fit_candidates(voxels, fold, np.flatnonzero(~held), kernel, gamma)
         unseen[held] = inner.decisions[: fold.n_train][held]

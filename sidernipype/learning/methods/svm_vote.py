@@ -20,7 +20,7 @@ def svm_vote(
     """vote-SVC (eq. 4), tuned on each training person's maps with the others voting."""
     voxels = centered_voxels(fold)
     models = candidates_by_person(voxels, fold, kernel, gamma)
-    others = sum(m.decisions * (fold.design.people != p)[:, None, None] for p, m in models.items())
+    others = sum(m.decisions * (fold.people != p)[:, None, None] for p, m in models.items())
     best = int(accuracy_on(np.asarray(others), fold, fold.target_train).argmax())
     members = np.stack([model.decisions[:, :, best] for model in models.values()], axis=2)
     weights = None

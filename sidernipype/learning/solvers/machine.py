@@ -36,7 +36,7 @@ def solve(
 
 def evaluate(kernel: Kernel, fold: Fold, coef: Array, intercept: Array) -> Fit:
     """The fit of coefficients on the training maps, (n_train, c·P)."""
-    shape = (len(fold.rows), *fold.targets.shape[1:])
+    shape = (len(fold), *fold.targets.shape[1:])
     decisions = (kernel.matrix[:, : fold.n_train] @ coef + intercept).reshape(shape)
     if kernel.to_dual is None:
         return Fit(decisions)

@@ -11,7 +11,6 @@ from sidernipype.datasets.covariates import site_table
 from sidernipype.datasets.families import family_column, family_names
 from sidernipype.learning.method import Paper
 from sidernipype.learning.registry import METHODS
-from sidernipype.learning.splits import is_stratified
 from sidernipype.outputs.tables import FORCED_CHOICE, Tables
 
 HAUFE_2014 = Paper(
@@ -94,10 +93,10 @@ class Wording:
                 "The interval reaches below chance because it is cautious, most of all with few "
                 "subjects. The permutation p-value is the test of whether there is an effect."
             )
-        if analysis.between:
+        if analysis.design.between:
             yield (
                 "The label differs mainly between people, so a person’s offset counts as evidence."
-                + " Folds are stratified." * is_stratified(analysis.fold_on(self.lead))
+                + " Folds are stratified." * analysis.design_for(self.lead).stratified
                 + " Leaving one subject out is biased low here; prefer 5 folds."
                 * (analysis.scheme.n_folds == analysis.n_families)
             )
@@ -121,7 +120,7 @@ class Wording:
         return f"{self.lead} against {rival}, scored alike: {'; '.join(leads)}." if leads else ""
 
     def dependence(self) -> str:
-        if self.analysis.between or "svm" not in self.rows or self.lead == "svm":
+        if self.analysis.design.between or "svm" not in self.rows or self.lead == "svm":
             return ""
         before, after = (self.rows[m]["subject_dependence"] for m in ("svm", self.lead))
         return (
@@ -211,8 +210,8 @@ class Wording:
             )
         yield "Intervals allow for the variation between subjects, and for shared training sets."
         if row["permutations"]:
-            steps = ["exchanged labels between subjects within sites"] * analysis.between
-            if analysis.between_shares.min() < 1 - 1e-9:
+            steps = ["exchanged labels between subjects within sites"] * analysis.design.between
+            if analysis.design.varies_within:
                 steps.append("relabelled each subject’s maps at random")
             yield (
                 f"For p-values we {joined(steps)}, {row['permutations']:,} times, and refitted the "
