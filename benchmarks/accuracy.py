@@ -21,7 +21,6 @@ from sidernipype.evaluation.crossval import cross_scores, cross_validate, mean_s
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.splitters import Scheme
 from sidernipype.images.masking import mask_maps
-from sidernipype.images.reading import files_of
 from sidernipype.images.store import read_maps
 from sidernipype.learning.arrays import group_means
 from sidernipype.learning.fold import Fold
@@ -76,7 +75,7 @@ class Problem:
         with tempfile.TemporaryDirectory() as work:
             study = load_study(data / path, task=target, source=[source] if source else [])
             (analysis,) = make_plan(study, Path(work)).analyses
-            store = read_maps(files_of(analysis.maps), Path(work, "values"))
+            store = read_maps(analysis.maps.files, Path(work, "values"))
             _, matrix = mask_maps(analysis.selection, store, Path(work), None, False, 1)
             self.raw = np.fromfile(matrix.path, np.float32).reshape(matrix.n_maps, -1)
         self.design, self.grid, self.index = analysis.design, matrix.grid, matrix.index

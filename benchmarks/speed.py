@@ -30,12 +30,14 @@ from sidernipype.cli.examples import PLANTED_MM, write_dataset
 from sidernipype.config.options import Inputs
 from sidernipype.config.presets import PUBLISHED
 from sidernipype.datasets.discovery import find_maps
+from sidernipype.datasets.layouts import Layouts
+from sidernipype.datasets.maps import MapFile
 from sidernipype.evaluation.crossval import cross_scores, cross_validate
 from sidernipype.evaluation.permutations import Relabelling, null_scores
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.searchlight import searchlight
 from sidernipype.evaluation.splitters import Scheme
-from sidernipype.images.reading import MapFile, read_map
+from sidernipype.images.reading import read_map
 from sidernipype.images.regions import spheres
 from sidernipype.learning.arrays import codes_of, one_hot
 
@@ -86,7 +88,7 @@ def write_part(folder, voxel_mm, seed):
             done.parent, "abc", 20, effect=0.8, voxel_mm=voxel_mm, seed=seed, coarse=False
         )
         done.touch()
-    return find_maps(done.parent, Inputs()).assign(dataset=f"part{seed}")
+    return find_maps(done.parent, Inputs(), Layouts()).public.assign(dataset=f"part{seed}")
 
 
 class Study:
@@ -449,7 +451,7 @@ def start_up(folder):
             (own / f"sub-{subject}_task-x_{name}_stat-z_statmap.nii.gz").touch()
         yield (
             f"finding the maps of {n:,} subjects",
-            {"ours": seconds(find_maps, folder / f"tree{n}", Inputs(), best_of=3)},
+            {"ours": seconds(find_maps, folder / f"tree{n}", Inputs(), Layouts())},
         )
 
 

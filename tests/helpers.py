@@ -1,5 +1,6 @@
 """Simulated studies, as arrays and as files."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -9,7 +10,9 @@ import numpy as np
 import pandas as pd
 
 from sidernipype import run_study
+from sidernipype.analysis.plan import make_plan
 from sidernipype.config.presets import DEFAULT, PUBLISHED
+from sidernipype.config.study import load_study
 from sidernipype.evaluation.crossval import cross_validate, mean_score
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.splitters import Scheme
@@ -175,3 +178,26 @@ def patients(n_people, **factors):
 
 def own_table(out, name):
     return pd.read_csv(out / f"group/maps/{name}.tsv", sep="\t")
+
+
+def analysis_of(path, **options):
+    (analysis,) = make_plan(load_study(path, **options), Path(os.devnull, "out")).analyses
+    return analysis
+
+
+def derivative(folder, *patterns):
+    """Small maps under each pattern, for five subjects and two contrasts."""
+    rng = np.random.default_rng(0)
+    for pattern in patterns:
+        for subject, contrast in (
+            (s, c) for s in range(1, 6) for c in ("successfulStop", "failedStop")
+        ):
+            save(
+                folder
+                / (
+                    pattern.format(s=f"sub-0{subject}", c=f"contrast-{contrast}")
+                    + "_statmap.nii.gz"
+                ),
+                rng.normal(size=(3, 3, 3)),
+            )
+    return folder

@@ -366,8 +366,34 @@ def test_the_sider_papers_study_file(shared, tmp_path, out):
     study = shutil.copy(EXAMPLES / "zhou2020.toml", tmp_path)
     analyses = make_plan(load_study(study), out).analyses
     assert [len(a.selection.sources) for a in analyses] == [1] * 14 + [2] * 3
-    assert all(len(a.requested) == 11 and a.published for a in analyses)
+    assert all(len(a.requested) == 11 and a.preset.follows_papers for a in analyses)
     scores = run(study, out, method=["sider", "tca"], search="none", folds=2).scores
     assert scores["analysis"].nunique() == 17
     assert scores.query("method == 'sider'")["balanced_accuracy"].min() > 0.8
     assert "Sources and targets" in (out / "report.html").read_text()
+
+
+def test_a_run_gets_the_events_and_timing_that_bids_says_it_inherits(preprocessed, out):
+    root = shutil.move(preprocessed, preprocessed.parent / "task-old_sub-7")
+    events = read_table(root / "task-x_events.tsv")
+    for name in (
+        "task-y",
+        "task-x_acq-fast",
+        "sub-02/sub-02_task-x",
+        "sub-03/beh/sub-03_task-x_run-1",
+        "sub-04/func/sub-04_task-x_run-02",
+    ):
+        (path := root / f"{name}_events.tsv").parent.mkdir(exist_ok=True)
+        write_table(events.assign(trial_type=name[:6].replace("-", "")), path)
+    (root / "task-x_bold.json").write_text('{"RepetitionTime": 3}')
+    (root / "sub-01/sub-01_task-x_bold.json").write_text('{"RepetitionTime": 2.5}')
+    for sidecar in root.glob("derivatives/*/sub-0[12]/func/*.json"):
+        sidecar.unlink()
+    found = make_plan(load_study(root), out, "participant").maps
+    assert found.condition.groupby(found.subject).min().tolist() == ["go", "sub02", "sub03", "go"]
+    assert [job.settings["t_r"] for job in found.job.groupby(found.subject).first()] == [
+        2.5,
+        3,
+        2,
+        2,
+    ]

@@ -1,18 +1,15 @@
-"""Tables and BIDS derivatives as people really save them."""
+"""Tables as people really save them."""
 
-import json
 import re
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import run, save, write_maps, write_table
+from helpers import analysis_of, derivative, write_maps, write_table
 from hypothesis import given
 from hypothesis import strategies as st
 
 from sidernipype import UserError
-from sidernipype.analysis.plan import make_plan
-from sidernipype.config.study import load_study
 from sidernipype.datasets.readers.fmriprep import read_events
 from sidernipype.datasets.tables import as_numbers
 from sidernipype.utils.names import file_labels
@@ -34,11 +31,6 @@ UNTIDY = {
 }
 
 
-def analysis_of(path, **options):
-    (analysis,) = make_plan(load_study(path, **options), path.parent / "out").analyses
-    return analysis
-
-
 @pytest.mark.parametrize("change", UNTIDY.values(), ids=UNTIDY)
 def test_untidy_tables_mean_the_same(tmp_path, change):
     table = write_maps(tmp_path, conditions=("NA", "None", "null"))
@@ -52,8 +44,8 @@ def test_untidy_tables_mean_the_same(tmp_path, change):
         path = write_table(frame, tmp_path / f"{name}.tsv")
         path.write_bytes(change(path.read_text()).encode())
     analysis = analysis_of(tmp_path / "maps.tsv", covariates="Age")
-    assert list(analysis.maps["subject"]) == list(table["subject"])
-    assert list(analysis.maps["_label"]) == list(table["condition"])
+    assert list(analysis.maps.subject) == list(table["subject"])
+    assert list(analysis.maps.label) == list(table["condition"])
     np.testing.assert_allclose(
         analysis.design.covariates[::3, 0], (np.arange(8) - 3.5) / np.arange(8).std()
     )
@@ -68,10 +60,10 @@ def test_spellings_of_subjects_runs_and_conditions(tmp_path):
     table = table.astype(str)
     table.loc[0, ["subject", "run", "condition"]] = "sub-01", "run-01", "successfulStop"
     analysis = analysis_of(write_table(table, tmp_path / "maps.tsv"))
-    assert (analysis.n_people, set(analysis.maps["run"])) == (8, {"1"})
+    assert (analysis.n_people, set(analysis.maps.run)) == (8, {"1"})
     assert analysis.classes == ["a+b", "a-b", "successful stop"]
     chosen = analysis_of(tmp_path / "maps.tsv", conditions=["Successful_Stop", "a+b"])
-    assert chosen.maps["_label"].value_counts().to_dict() == {"Successful_Stop": 8, "a+b": 8}
+    assert chosen.maps.label.value_counts().to_dict() == {"Successful_Stop": 8, "a+b": 8}
 
 
 @given(st.lists(st.text(max_size=5), unique=True))
@@ -94,7 +86,7 @@ def test_a_table_that_lists_two_statistics_of_each_map(tmp_path):
     root = derivative(tmp_path, "{s}_{c}_stat-z", "{s}_{c}_stat-t")
     rows = [(path.name, *path.name.split("_")[:2]) for path in root.glob("*.gz")]
     path = write_table(pd.DataFrame(rows, columns=["path", "subject", "condition"]), root / "t.tsv")
-    assert list(analysis_of(path).maps["path"].str.contains("stat-z")) == [True] * 10
+    assert list(analysis_of(path).maps.path.str.contains("stat-z")) == [True] * 10
 
 
 def test_faulty_tables_name_the_cause(tmp_path, refused):
@@ -112,85 +104,3 @@ def test_faulty_tables_name_the_cause(tmp_path, refused):
     )
     path.write_text(table.to_csv(sep="\t"), "utf-16")
     assert "UTF-8" in refused(65, path)
-
-
-def derivative(folder, *patterns):
-    """Small maps under each pattern, for five subjects and two contrasts."""
-    rng = np.random.default_rng(0)
-    for pattern in patterns:
-        for subject, contrast in (
-            (s, c) for s in range(1, 6) for c in ("successfulStop", "failedStop")
-        ):
-            save(
-                folder
-                / (
-                    pattern.format(s=f"sub-0{subject}", c=f"contrast-{contrast}")
-                    + "_statmap.nii.gz"
-                ),
-                rng.normal(size=(3, 3, 3)),
-            )
-    return folder
-
-
-def test_fitlins_takes_one_level_and_one_statistic(tmp_path):
-    runs = [
-        f"node-run/{{s}}/{{s}}_task-x_run-{r}_{{c}}_stat-{s}"
-        for r in (1, 2)
-        for s in ("z", "t", "effect", "p", "variance")
-    ]
-    root = derivative(
-        tmp_path / "task-old/ds/derivatives/fitlins",
-        *runs,
-        "node-subject/{s}/{s}_{c}_stat-z",
-        "node-group/{c}_stat-z",
-    )
-    for path in (root, root.parents[1]):
-        analysis = analysis_of(path, conditions=["successful stop", "failed stop"])
-        assert (analysis.selection.name, len(analysis.maps)) == ("x", 20)
-        assert analysis.maps["path"].str.contains("node-run/.*stat-z").all()
-    (filters := tmp_path / "filter.json").write_text(json.dumps({"bold": {"run": 2}}))
-    assert (
-        analysis_of(root, stat="effect", bids_filter_file=filters)
-        .maps["path"]
-        .str.contains("run-2.*effect")
-        .all()
-    )
-
-
-def test_nilearn_glm_sessions_and_spaces(tmp_path):
-    spaces = ("T1w", "MNI152NLin6Asym", "MNI152NLin2009cAsym_res-2", "MNI152NLin2009cAsym_res-1")
-    root = derivative(
-        tmp_path / "glm",
-        *(f"{{s}}/{{s}}_ses-{n}_task-x_space-{s}_{{c}}_stat-z" for s in spaces for n in "ab"),
-    )
-    (root / "dataset_description.json").write_text('{"BIDSVersion": "1.9.0"}')
-    maps = analysis_of(root).maps
-    assert len(maps) == 20
-    assert maps["path"].str.contains("2009cAsym_res-2").all()
-    assert set(analysis_of(root, space="MNI152NLin6Asym").maps["space"]) == {"MNI152NLin6Asym"}
-
-
-def test_ties_are_errors_that_list_the_candidates(tmp_path, refused):
-    for name in ("first", "second"):
-        derivative(tmp_path / "ds/derivatives" / name, "{s}/{s}_task-x_{c}_stat-z")
-    assert re.search("first.*second.*-d", refused(64, tmp_path / "ds"))
-    assert (
-        len(analysis_of(tmp_path / "ds", derivatives=tmp_path / "ds/derivatives/first").maps) == 10
-    )
-    root = derivative(
-        tmp_path / "own", "{s}/{s}_task-x_desc-a_{c}_stat-z", "{s}/{s}_task-x_desc-b_{c}_stat-z"
-    )
-    assert re.search("desc-a.*desc-b", refused(65, root))
-    root = derivative(tmp_path / "four", "{s}/{s}_task-x_{c}_stat-z", "{s}/{s}_task-x_{c}2_stat-z")
-    assert re.search("4 conditions.*failedStop2.*--conditions", refused(64, root))
-    assert "Found:" in refused(64, root, "--dry-run")
-
-
-def test_results_inside_the_dataset_are_never_taken_for_maps(tmp_path):
-    derivative(tmp_path / "derivatives/glm", "{s}/{s}_task-x_{c}_stat-z")
-    for name in ("ours", "ours", "again"):
-        assert len(run(tmp_path, tmp_path / "derivatives" / name).maps) == 10
-
-
-def test_raw_data_alone_names_fmriprep(shared, refused):
-    assert re.search("fMRIPrep.*-d", refused(66, shared / "openneuro/ds007"))

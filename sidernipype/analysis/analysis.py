@@ -13,7 +13,7 @@ from sidernipype.config.presets import DEFAULT, PRESETS, Preset
 from sidernipype.datasets.checks import check_people
 from sidernipype.datasets.covariates import covariate_table, site_table
 from sidernipype.datasets.families import family_names
-from sidernipype.datasets.maps import people_of
+from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.selection import Selection
 from sidernipype.evaluation.permutations import smallest_p
 from sidernipype.evaluation.recipe import Recipe
@@ -60,18 +60,18 @@ class Analysis:
     options: Options
 
     def __post_init__(self) -> None:
-        families = pd.Series(self.families[: len(self.target_maps)], self.target_maps.index)
+        families = pd.Series(self.families[: len(self.target_maps)], self.target_maps.frame.index)
         check_people(self.selection, families, self.options.folds is not None)
         self._check_confounding()
         _ = self.recipes, self.scheme
 
     @cached_property
-    def maps(self) -> pd.DataFrame:
+    def maps(self) -> MapTable:
         """The maps in use, in the order of the matrix's rows."""
-        return self.selection.used.reset_index(drop=True)
+        return self.selection.used
 
     @cached_property
-    def target_maps(self) -> pd.DataFrame:
+    def target_maps(self) -> MapTable:
         return self.selection.labelled_target
 
     @property
@@ -96,18 +96,20 @@ class Analysis:
     @cached_property
     def groupings(self) -> pd.DataFrame:
         """The sites, and any categorical covariate that groups people as a site does."""
-        people, known = people_of(self.maps), self.covariates[: len(self.target_maps)]
+        people, known = self.maps.people, self.covariates[: len(self.target_maps)]
         categories = [c for c in known if known[c].dtype == object]
-        constant = [c for c in categories if known[c].groupby(people).nunique().max() == 1]
+        constant = [
+            c for c in categories if known[c].groupby(people[: len(known)]).nunique().max() == 1
+        ]
         return site_table(self.maps, self.options.label_column).assign(**self.covariates[constant])
 
     @cached_property
     def families(self) -> Array:
         """A number for each map, shared by relatives and by people whose maps are alike."""
-        people, pairs = pd.Series(codes_of(people_of(self.maps))), [np.empty((0, 2), int)]
-        names = [family_names(self.maps, self.options)]
-        if self.options.groups_relatives and "_alike" in self.maps:
-            names.append(self.maps["_alike"])
+        people, pairs = pd.Series(codes_of(self.maps.people)), [np.empty((0, 2), int)]
+        names = [family_names(self.maps, self.options).to_numpy()]
+        if self.options.groups_relatives:
+            names.append(np.where(self.maps.alike < 0, "", self.maps.alike.astype(str)))
         for name in names:
             pairs.append(np.c_[people, people.groupby(name).transform("min")][name != ""])
         return joined(people.max() + 1, np.vstack(pairs))[people]
@@ -130,18 +132,18 @@ class Analysis:
     def design(self) -> Design:
         """All maps, the unlabelled ones to be predicted."""
         maps = self.maps
-        text = maps["_label"][maps["_label"] != ""]
+        text = maps.label[maps.labelled]
         labels = text.map(self.classes.index) if self.classes else text.map(float)
         sites = (codes_of(column) for _, column in self.groupings.items())
         return Design.of(
             labels.to_numpy(int if self.classes else float),
             len(self.classes) or None,
-            codes_of(people_of(maps)),
+            codes_of(maps.people),
             families=self.families,
-            experiments=codes_of(maps["_source"]),
-            runs=codes_of(maps["session"] + "/" + maps["run"]),
+            experiments=codes_of(maps.source),
+            runs=codes_of(maps.session + "/" + maps.run),
             sites=group_codes(np.zeros(len(maps), int), *sites),
-            target=(maps["_source"] == "").to_numpy(bool),
+            target=(maps.source == "").to_numpy(bool),
             covariates=encode(self.covariates, len(labels)),
         )
 
@@ -172,7 +174,7 @@ class Analysis:
 
     @cached_property
     def n_people(self) -> int:
-        return people_of(self.target_maps).nunique()
+        return self.target_maps.people.nunique()
 
     @property
     def n_families(self) -> int:
@@ -260,7 +262,7 @@ class Analysis:
         if method.conditions_each != "one" and one_each:
             return "it needs several conditions per person, and each has one. Use sider or svm"
         if method.conditions_each == "all":
-            kinds = self.target_maps.groupby(people_of(self.target_maps))["_label"].nunique()
+            kinds = self.target_maps.label.groupby(self.target_maps.people).nunique()
             if (kinds == len(self.classes)).mean() <= 0.5:
                 return "most subjects lack a condition, and it needs them all. Use sider"
         return ""

@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
-
 from sidernipype.analysis.analysis import Analysis, method_params
 from sidernipype.config.options import Inputs
 from sidernipype.config.resources import memory_needed
 from sidernipype.config.study import Study
 from sidernipype.datasets.catalogue import Catalogue
 from sidernipype.datasets.checks import check_listed_once
-from sidernipype.datasets.choosing import usable
-from sidernipype.datasets.jobs import jobs_by_subject
+from sidernipype.datasets.jobs import Job
+from sidernipype.datasets.layouts import Layouts
+from sidernipype.datasets.making import jobs_by_subject
+from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.selection import check_problems
-from sidernipype.images.participant import Job, check_job, earlier_settings, pending
+from sidernipype.images.participant import check_job, earlier_settings, pending
 from sidernipype.images.reading import inspect
 from sidernipype.learning.registry import METHODS
 from sidernipype.utils.errors import UsageError, UserError, raise_together
@@ -29,8 +29,8 @@ _TYPICAL_BYTES = 1_000_000
 @dataclass(frozen=True)
 class Plan:
     study: Study
-    found: pd.DataFrame  # every map
-    maps: pd.DataFrame  # the selected ones
+    found: MapTable  # every map
+    maps: MapTable  # the selected ones
     jobs: list[list[Job]]  # by subject, those with something left to do
     analyses: list[Analysis]
 
@@ -45,12 +45,12 @@ class Plan:
         ]
         given += [e.path for e in self.study.experiments.values()]
         given += [path for o in options for path in (o.mask, *o.atlas)]
-        return [*filter(None, given), *self.maps["path"][self.maps["_job"] == ""]]
+        return [*filter(None, given), *self.maps.path[self.maps.job.isna()]]
 
     def disk_needed(self) -> int:
         """Roughly: each map once as read, and once in each analysis's matrix."""
         matrices = sum(matrix_bytes(a) + 8 * len(a.maps) ** 2 for a in self.analyses)
-        return matrices + sum(map(_map_bytes, set(self.maps["path"]))) * bool(self.analyses)
+        return matrices + sum(map(_map_bytes, set(self.maps.path))) * bool(self.analyses)
 
 
 def _map_bytes(path: str) -> int:
@@ -63,7 +63,7 @@ def _map_bytes(path: str) -> int:
 
 
 def matrix_bytes(analysis: Analysis) -> int:
-    return len(analysis.maps) * _map_bytes(analysis.maps["path"].iloc[0])
+    return len(analysis.maps) * _map_bytes(analysis.maps.path.iloc[0])
 
 
 def memory_of(analysis: Analysis) -> int:
@@ -81,7 +81,9 @@ def make_plan(study: Study, output_dir: Path, level: str = "group", thorough: bo
         earlier = earlier_settings(output_dir)
         unset = [name for name in earlier if getattr(study.inputs, name) == getattr(Inputs(), name)]
         study = replace(study, inputs=replace(study.inputs, **{n: earlier[n] for n in unset}))
-    catalogue = Catalogue(study, output_dir)
+    catalogue = Catalogue(
+        study, output_dir, Layouts(study.layout, study.inputs.bids_database_dir, save=not thorough)
+    )
     try:
         return _plan(catalogue, level, thorough)
     except UsageError as error:  # a dry run is how users learn what they can ask for
@@ -93,17 +95,17 @@ def make_plan(study: Study, output_dir: Path, level: str = "group", thorough: bo
 def _plan(catalogue: Catalogue, level: str, thorough: bool) -> Plan:
     selections = catalogue.analyses() if level == "group" else []
     maps = (
-        pd.concat([s.used for s, _ in selections])
+        MapTable.concat([s.used for s, _ in selections])
         if selections
-        else usable(catalogue.participant_maps())
+        else catalogue.participant_maps().usable
     )
     problems: list[UserError] = [*check_problems(maps)]
-    good = maps[maps["_problem"] == ""]
-    jobs = [[job for job in map(pending, own) if job["outputs"]] for own in jobs_by_subject(good)]
+    good = maps[maps.problem == ""]
+    jobs = [[job for job in map(pending, own) if job.outputs] for own in jobs_by_subject(good)]
     problems += [problem for own in jobs for job in own for problem in check_job(job)]
     problems += _broken([p for _, o in selections for p in (o.mask, *o.atlas) if p], inspect)
-    finished = good[good["_job"] == ""]
-    files = [path for path in dict.fromkeys([*finished["path"], *finished["_right"]]) if path]
+    finished = good[good.job.isna()]
+    files = [path for path in dict.fromkeys([*finished.path, *finished.right]) if path]
     if problems or thorough or any(jobs) or _broken(files, require):
         problems += _broken(files, inspect)
     raise_together(problems)
@@ -123,11 +125,10 @@ def _broken(paths: list, check: Any) -> list[UserError]:
     return problems
 
 
-def _inventory(maps: pd.DataFrame) -> str:
-    found = maps.assign(
-        space=maps["space"].replace("", "not stated"),
-        condition=maps["condition"].replace("", "(none)"),
-        statistic=maps["_stat"],
+def _inventory(maps: MapTable) -> str:
+    found = maps.frame.assign(
+        space=maps.space.replace("", "not stated"),
+        condition=maps.condition.replace("", "(none)"),
     )
     groups = found.groupby(["dataset", "experiment", "condition", "space", "statistic"])
     counts = groups.agg(subjects=("subject", "nunique"), maps=("path", "size")).reset_index()
@@ -137,7 +138,7 @@ def _inventory(maps: pd.DataFrame) -> str:
 def describe(plan: Plan) -> str:
     """What `--dry-run` prints."""
     lines = [_inventory(plan.found), ""]
-    if n_maps := sum(len(job["outputs"]) for own in plan.jobs for job in own):
+    if n_maps := sum(len(job.outputs) for own in plan.jobs for job in own):
         lines.append(f"Would make {n_maps} maps of {len(plan.jobs)} subjects.")
     elif not plan.analyses:
         lines.append("All maps exist already.")
@@ -157,6 +158,6 @@ def describe(plan: Plan) -> str:
     return "\n".join(lines if plan.analyses else lines + _left_out(plan.found))
 
 
-def _left_out(maps: pd.DataFrame) -> list[str]:
-    reasons = maps["_reason"][maps["_reason"] != ""].value_counts()
+def _left_out(maps: MapTable) -> list[str]:
+    reasons = maps.reason[maps.reason != ""].value_counts()
     return [f"  left out: {count} maps: {reason}" for reason, count in reasons.items()]

@@ -8,7 +8,6 @@ import pandas as pd
 
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.datasets.covariates import site_table
-from sidernipype.datasets.maps import people_of
 from sidernipype.datasets.selection import Selection
 from sidernipype.evaluation import curves
 from sidernipype.evaluation.crossval import HeldOut, cross_scores, cross_validate, model_of
@@ -73,14 +72,14 @@ def gram(matrix: Matrix, pooled: bool, n_threads: int) -> Array:
 
 def mark_alike(selection: Selection, gram: Array) -> Selection:
     """Give people whose maps are far more alike than any others' a common name, in `_alike`."""
-    maps = selection.used[selection.used["_label"] != ""]
-    people = codes_of(people_of(maps))
-    classes = codes_of(maps["_source"] + "/" + (maps["_label"] if selection.conditions else ""))
-    fixed = encode(site_table(maps).assign(source=maps["_source"]))
+    maps = selection.used[selection.used.labelled]
+    people = codes_of(maps.people)
+    classes = codes_of(maps.source + "/" + (maps.label.astype(str) if selection.conditions else ""))
+    fixed = encode(site_table(maps).assign(source=maps.source))
     groups = pd.Series(alike_groups(gram[: len(maps), : len(maps)], people, classes, fixed))
-    names = groups.astype(str).where(groups.isin(groups[groups != people]), "").set_axis(maps.index)
-    names = names.astype(object).reindex(selection.maps.index, fill_value="")
-    return replace(selection, maps=selection.maps.assign(_alike=names))
+    alike = groups.where(groups.isin(groups[groups != people]), -1).set_axis(maps.frame.index)
+    alike = alike.reindex(selection.maps.frame.index, fill_value=-1)
+    return replace(selection, maps=selection.maps.assign(alike=alike))
 
 
 def validate(analysis: Analysis, matrix: Matrix, method: str) -> Results:
@@ -93,7 +92,7 @@ def validate(analysis: Analysis, matrix: Matrix, method: str) -> Results:
         and not analysis.preset.follows_papers
     ):
         for source in analysis.selection.sources:
-            own = fold.take(analysis.maps["_source"].isin(["", source]).to_numpy())
+            own = fold.take(analysis.maps.source.isin(["", source]).to_numpy())
             results.single_source[source] = cross_validate(own, recipe, analysis.scheme).decisions
     return results
 
@@ -129,7 +128,7 @@ def fit(analysis: Analysis, matrix: Matrix, method: str) -> Results:
 
 def decode_regions(analysis: Analysis, matrix: Matrix, method: str) -> Results:
     """The whole analysis again in each region, on the same folds and permutations."""
-    space = next(filter(None, analysis.maps["space"]), "")
+    space = next(filter(None, analysis.maps.space), "")
     regions = atlas_regions(analysis.options.atlas, matrix.grid, matrix.index, space)
     recipe, scheme, n = analysis.recipe(method), analysis.scheme, analysis.n_permutations(method)
     scores, null = np.full(len(regions), np.nan), np.full(n, -np.inf)

@@ -118,6 +118,9 @@ class Inputs:
     bids_filter_file: Path | None = option(
         None, "a JSON file of the entities that INPUT's maps must have", "FILE"
     )
+    bids_database_dir: Path | None = option(
+        None, "a saved PyBIDS index of INPUT; it is made if it is not there", "DIR"
+    )
     space: list[str] = option(
         [], "the template of the maps; name several to allow mixing them", "NAME"
     )

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from bids import BIDSLayout
+
 from sidernipype.config.options import Inputs, Options, build, names_of, reject_unknown
 from sidernipype.utils.errors import DataError, MissingInputError, UsageError
 from sidernipype.utils.files import read_text
@@ -30,18 +32,21 @@ class Study:
     inputs: Inputs
     analyses: list[tuple[str | None, Options]]
     experiments: dict[str, Experiment] = field(default_factory=dict)
+    #: The user's own `BIDSLayout` of `path`, if that was the input.
+    layout: Any = None
 
 
-def load_study(path: str | Path, **options: Any) -> Study:
-    """The study that a dataset, table or study file stands for, under these options."""
+def load_study(input: Any, **options: Any) -> Study:
+    """The study that a dataset, table, study file or `BIDSLayout` stands for, under these options."""
     reject_unknown(options, names_of(Options, Inputs), "The study")
-    path = Path(path).expanduser().absolute()
+    layout = input if isinstance(input, BIDSLayout) else None
+    path = Path(layout.root if layout else input).expanduser().absolute()
     if not path.exists():
         raise MissingInputError(f"{path} does not exist. Give a dataset, a table or a study file.")
     given = {name: value for name, value in options.items() if value is not None}
     if path.suffix.lower() == ".toml":
         return _read_study_file(path, given)
-    return Study(path, build(Inputs, given), [(None, build(Options, given))])
+    return Study(path, build(Inputs, given), [(None, build(Options, given))], layout=layout)
 
 
 def _read_study_file(path: Path, overrides: dict[str, Any]) -> Study:

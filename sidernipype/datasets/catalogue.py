@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-import pandas as pd
+import numpy as np
 
 from sidernipype.config.options import Inputs, Options
 from sidernipype.config.study import Study
@@ -13,11 +13,11 @@ from sidernipype.datasets.choosing import (
     choose_space,
     choose_statistic,
     choose_variant,
-    usable,
 )
-from sidernipype.datasets.discovery import find_maps, is_table, raw_root
-from sidernipype.datasets.jobs import assign_paths
-from sidernipype.datasets.maps import IDENTITY
+from sidernipype.datasets.discovery import find_maps, raw_root
+from sidernipype.datasets.layouts import Layouts
+from sidernipype.datasets.making import assign_paths
+from sidernipype.datasets.maps import IDENTITY, MapTable
 from sidernipype.datasets.selection import Part, Selection, select
 from sidernipype.utils.errors import DataError, UsageError, listing
 from sidernipype.utils.names import capitalized, file_labels, match, subject_key
@@ -28,7 +28,7 @@ logger = logging.getLogger(__name__)
 class Catalogue:
     """Every map of a study's datasets, in one table, and the experiments by name."""
 
-    def __init__(self, study: Study, output_dir: Path) -> None:
+    def __init__(self, study: Study, output_dir: Path, layouts: Layouts) -> None:
         self.study, inputs = study, study.inputs
         others = Inputs(
             confounds=inputs.confounds,
@@ -45,23 +45,20 @@ class Catalogue:
         places = dict.fromkeys(extra.values(), others) | dict.fromkeys(own.values(), inputs)
         names = _dataset_names([path for path, _ in places], inputs.dataset)
         labelled = not any(options.label_column for _, options in study.analyses)
-        tables: dict[tuple, pd.DataFrame] = {}
+        self._places: dict[tuple, MapTable] = {}
         for (path, derivatives), settings in places.items():
-            dataset = names[path]
-            folder = output_dir
+            dataset, folder = names[path], output_dir
             if path != study.path:
                 folder = output_dir / "datasets" / file_labels(names.values())[dataset]
             maps = find_maps(
-                path, replace(settings, derivatives=list(derivatives)), folder, labelled
+                path, replace(settings, derivatives=list(derivatives)), layouts, folder, labelled
             )
-            maps = assign_paths(maps.assign(dataset=maps["dataset"].replace("", dataset)), folder)
-            tables[path, derivatives] = maps.assign(_place=len(tables))
-        self.maps = pd.concat(tables.values(), ignore_index=True).astype(object).fillna("")
-        self._places = {
-            place: self.maps[self.maps["_place"] == i] for i, place in enumerate(tables)
-        }
+            numbers = sum(map(len, self._places.values())) + np.arange(len(maps))
+            maps = maps.assign(dataset=maps.dataset.replace("", dataset), found=numbers)
+            self._places[path, derivatives] = assign_paths(maps, folder)
+        self.maps = MapTable.concat(list(self._places.values()))
         self._own, self._extra = own, extra
-        found = {subject_key(s) for place in own.values() for s in self._places[place]["subject"]}
+        found = {subject_key(s) for place in own.values() for s in self._places[place].subject}
         if unknown := [s for s in inputs.participant_label if subject_key(s) not in found]:
             raise UsageError(
                 f"--participant-label: {study.path} has no maps of {listing(unknown)}."
@@ -76,7 +73,7 @@ class Catalogue:
         if self.study.experiments:
             return list(self.study.experiments)
         maps = self._places[self._own[""]]
-        return sorted(set((usable(maps) if len(usable(maps)) else maps)["experiment"]))
+        return sorted(set((maps.usable or maps).experiment))
 
     def part(self, name: str) -> Part:
         """The experiment TASK or NAME:TASK."""
@@ -92,7 +89,7 @@ class Catalogue:
             part = self._part(self._own[found], experiment.task, fallback=found)
             return replace(part, name=found, conditions=experiment.conditions)
         if colon and not match(name, self.experiments()):
-            if prefix not in set(self.maps["dataset"]):
+            if prefix not in set(self.maps.dataset):
                 raise UsageError(
                     f"'{name}': there is no dataset '{prefix}'. Add --dataset {prefix}=PATH."
                 )
@@ -108,15 +105,15 @@ class Catalogue:
         fallback: str = "",
     ) -> Part:
         maps = self._places[place]
-        maps = maps[maps["dataset"] == dataset] if dataset else maps
-        tasks = sorted(set(maps["experiment"]))
+        maps = maps[maps.dataset == dataset] if dataset else maps
+        tasks = sorted(set(maps.experiment))
         found = tasks[0] if not task and len(tasks) == 1 else match(task or fallback, tasks)
         if found is None:
             raise UsageError(
                 f"{place[0]} has no task '{task or fallback}'. It has {listing(tasks)}."
             )
         name = f"{prefix}:{found}" if prefix else found
-        return Part(name, maps[maps["experiment"] == found], is_table(place[0]))
+        return Part(name, maps[maps.experiment == found], not place[0].is_dir())
 
     def analyses(self) -> list[tuple[Selection, Options]]:
         planned = []
@@ -133,13 +130,13 @@ class Catalogue:
                 planned.append((selection, replace(options, task=[target.name])))
         return _distinct(planned)
 
-    def participant_maps(self) -> pd.DataFrame:
+    def participant_maps(self) -> MapTable:
         """The input's maps that the participant level makes: of every condition, unless named."""
         inputs, options = self.study.inputs, self.study.analyses[0][1]
         named = (
             [*options.task, *options.source] if options.task and not self.study.experiments else []
         )
-        tables = [self.maps[:0]]
+        tables = [self.maps[[]]]
         for name in named or self.experiments():
             if name.partition(":")[0] in self._extra:
                 continue
@@ -153,8 +150,9 @@ class Catalogue:
             check_one_origin(part.maps, part.name)
             maps = choose_statistic(part.maps, inputs.stat, []) if inputs.stat else part.maps
             spaced = choose_space(maps, inputs.space)
-            tables += [choose_variant(rows.copy()) for _, rows in spaced.groupby("_stat")]
-        return pd.concat(tables).drop_duplicates(["path", *IDENTITY])
+            tables += map(choose_variant, spaced.split("statistic").values())
+        maps = MapTable.concat(tables)
+        return maps[~maps.frame.duplicated(["path", *IDENTITY])]
 
 
 def _dataset_names(paths: list[Path], given: dict[str, Path]) -> dict[Path, str]:

@@ -2,13 +2,13 @@
 
 import pandas as pd
 
-from sidernipype.datasets.maps import people_of
+from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.selection import Selection
 from sidernipype.utils.errors import DataError, listing
 
 
-def check_listed_once(maps: pd.DataFrame) -> None:
-    if len(twice := maps["path"][maps.duplicated(["path", "_row"])]):
+def check_listed_once(maps: MapTable) -> None:
+    if len(twice := maps.path[maps.frame.duplicated(["path", "row"])]):
         raise DataError(
             f"{listing(twice)}: listed twice, which across folds would be a leak. Keep one row each."
         )
@@ -18,7 +18,7 @@ def check_people(selection: Selection, families: pd.Series, folds_given: bool) -
     """families: of the labelled target maps. A person without relatives is a family of one."""
     name, maps, used = selection.name, selection.labelled_target, selection.used
     who, remedy, fewest = "subjects", "", 3 if folds_given else 4
-    if families.nunique() < people_of(maps).nunique():
+    if families.nunique() < maps.people.nunique():
         who = "unrelated subjects"
         remedy = (
             " Relatives, and subjects whose maps are alike, count once; --family none parts them."
@@ -28,14 +28,14 @@ def check_people(selection: Selection, families: pd.Series, folds_given: bool) -
             f"'{name}' has too few {who} with labelled maps: {families.nunique()}. Testing on people "
             f"held out needs at least {fewest}; add subjects.{remedy}"
         )
-    counts = families.groupby(maps["_label"]).nunique().reindex(selection.conditions, fill_value=0)
+    counts = families.groupby(maps.label).nunique().reindex(selection.conditions, fill_value=0)
     if len(rare := counts.index[counts < 3]):
         raise DataError(
             f"In '{name}', too few {who} have {listing(rare)}: {counts.min()}, and 3 are needed. "
             f"Correct the name, add subjects, or choose others with --conditions.{remedy}"
         )
-    if maps["_label"].nunique() < 2:
+    if maps.label.nunique() < 2:
         raise DataError(f"In '{name}', every map has the same label. Decode another column.")
     for source in selection.sources:
-        if used["_label"][used["_source"] == source].nunique() < max(2, len(selection.conditions)):
+        if used.label[used.source == source].nunique() < max(2, len(selection.conditions)):
             raise DataError(f"The source '{source}' has no usable map of some condition. Drop it.")

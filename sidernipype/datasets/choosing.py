@@ -1,8 +1,8 @@
 """Where several files stand for the same map, choose one by a stated rule, or say that we cannot."""
 
-import pandas as pd
+from collections import defaultdict
 
-from sidernipype.datasets.maps import IDENTITY
+from sidernipype.datasets.maps import IDENTITY, Map, MapTable
 from sidernipype.utils.errors import DataError, UsageError, listing
 from sidernipype.utils.names import match, match_all
 
@@ -21,47 +21,37 @@ NATIVE_SPACES = {
 _PREFERRED = ["MNI152NLin2009cAsym", "MNI152NLin6Asym"]
 
 
-def usable(maps: pd.DataFrame) -> pd.DataFrame:
-    return maps[maps["_reason"] == ""]
-
-
-def leave_out(maps: pd.DataFrame, which: pd.Series, reason: str) -> pd.DataFrame:
-    return maps.assign(_reason=maps["_reason"].mask(which & (maps["_reason"] == ""), reason))
-
-
-def check_one_origin(maps: pd.DataFrame, name: str) -> None:
-    if len(origins := set(usable(maps)["_origin"])) > 1:
+def check_one_origin(maps: MapTable, name: str) -> None:
+    if len(origins := set(maps.usable.origin)) > 1:
         raise UsageError(
             f"Several folders hold results for '{name}': {listing(sorted(origins))}. "
             "Choose one with -d."
         )
-    if usable(maps).empty:
-        reasons = "; ".join(maps["_reason"].unique()[:3])
-        raise DataError(
-            f"No map of '{name}' can be used, in {listing(maps['path'], 3)}: {reasons}."
-        )
+    if not maps.usable:
+        reasons = "; ".join(maps.reason.unique()[:3])
+        raise DataError(f"No map of '{name}' can be used, in {listing(maps.path, 3)}: {reasons}.")
 
 
-def choose_statistic(maps: pd.DataFrame, stat: str | None, conditions: list[str]) -> pd.DataFrame:
+def choose_statistic(maps: MapTable, stat: str | None, conditions: list[str]) -> MapTable:
     """z, else t, else effect: the first that has all the conditions."""
-    rows = usable(maps)
-    present = [s for s in ("z", "t", "effect") if (rows["_stat"] == s).any()]
+    rows = maps.usable
+    present = [s for s in ("z", "t", "effect") if (rows.statistic == s).any()]
     if not present:
         return maps
     if stat and stat not in present:
         raise UsageError(f"--stat {stat}: the maps have {listing(present)}.")
 
     def n_found(candidate: str) -> int:
-        return len(match_all(conditions, rows["condition"][rows["_stat"] == candidate]))
+        return len(match_all(conditions, rows.condition[rows.statistic == candidate]))
 
     chosen = stat or max(present, key=n_found)
-    return leave_out(maps, ~maps["_stat"].isin([chosen, ""]), f"the {chosen} maps are used")
+    return maps.leave_out(~maps.statistic.isin([chosen, ""]), f"the {chosen} maps are used")
 
 
-def choose_space(maps: pd.DataFrame, wanted: list[str]) -> pd.DataFrame:
+def choose_space(maps: MapTable, wanted: list[str]) -> MapTable:
     """One template for all maps. A map that names none is taken to be in it."""
-    rows = usable(maps)
-    spaces = [space for space in sorted(set(rows["space"])) if space]
+    rows = maps.usable
+    spaces = [space for space in sorted(set(rows.space)) if space]
     if wanted:
         allowed = [found for name in wanted if (found := match(name, spaces))]
         if spaces and not allowed:
@@ -73,23 +63,21 @@ def choose_space(maps: pd.DataFrame, wanted: list[str]) -> pd.DataFrame:
             f"The maps are in each subject's own space ({listing(native)}), where people cannot be "
             "compared. Bring them to a template first."
         )
-    maps = leave_out(
-        maps, ~maps["space"].isin([*allowed, ""]), f"space {' or '.join(allowed)} is used"
-    )
-    rank = maps["space"].map({space: i for i, space in enumerate([*allowed, ""])})
-    best = rank.where(maps["_reason"] == "").groupby([maps[c] for c in IDENTITY]).transform("min")
+    maps = maps.leave_out(~maps.space.isin([*allowed, ""]), f"space {' or '.join(allowed)} is used")
+    rank = maps.space.map({space: i for i, space in enumerate([*allowed, ""])})
+    best = rank.where(maps.reason == "").groupby([maps.frame[c] for c in IDENTITY]).transform("min")
     # Listed maps that name no space may well be further runs; found ones are copies.
-    copies = (rank > best) & ((maps["space"] != "") | (maps["_origin"] != ""))
-    return leave_out(maps, copies, "the same map is used in another space")
+    copies = (rank > best) & ((maps.space != "") | (maps.origin != ""))
+    return maps.leave_out(copies, "the same map is used in another space")
 
 
-def _complete_space(rows: pd.DataFrame, spaces: list[str]) -> list[str]:
+def _complete_space(rows: MapTable, spaces: list[str]) -> list[str]:
     """The preferred space among those that have every map."""
     if len(spaces) < 2:
         return spaces
-    named = rows[rows["space"] != ""]
+    named = rows.frame[rows.space != ""]
     # Results that were found are compared run by run: a broken run hides its conditions.
-    key = IDENTITY[:5] if named["_origin"].all() else IDENTITY
+    key = IDENTITY[:5] if named["origin"].all() else IDENTITY
     counts = named.drop_duplicates([*key, "space"])["space"].value_counts()
     complete = counts.index[counts == len(named.drop_duplicates(key))]
     if complete.empty:
@@ -103,12 +91,11 @@ def _complete_space(rows: pd.DataFrame, spaces: list[str]) -> list[str]:
     return [min(ranks, key=ranks.__getitem__)]
 
 
-def choose_variant(maps: pd.DataFrame) -> pd.DataFrame:
+def choose_variant(maps: MapTable) -> MapTable:
     """Of several resolutions take res-2, else the first. Other differences are for the user."""
-    found = usable(maps)[usable(maps)["_origin"] != ""]
-    found = found[found["_problem"] == ""]
+    found, reasons = maps.usable.frame.query("origin != '' and problem == ''"), maps.reason.copy()
     for _, group in found[found.duplicated(IDENTITY, keep=False)].groupby(IDENTITY):
-        variants = group["_variant"]
+        variants = group["variant"]
         rest = variants.str.replace(r"\b(res|den)-\S+", "", regex=True).str.strip()
         if rest.nunique() > 1 or variants.duplicated().any():
             raise DataError(
@@ -116,7 +103,32 @@ def choose_variant(maps: pd.DataFrame) -> pd.DataFrame:
                 " Choose among them with -d or --bids-filter-file, or list the maps in a table."
             )
         best = min(variants, key=lambda v: (not {"res-2", "res-02"} & set(v.split()), v))
-        maps.loc[variants.index[variants != best], "_reason"] = (
-            f"{best or 'another resolution'} is used"
-        )
-    return maps
+        reasons[variants.index[variants != best]] = f"{best or 'another resolution'} is used"
+    return maps.assign(reason=reasons)
+
+
+def keep_one_level(maps: list[Map]) -> None:
+    """Leave out the maps that combine others. FitLins and FEAT keep several levels in one tree."""
+    tasks = {one.experiment for one in maps if one.experiment}
+    levels: dict[str, dict[str, list[Map]]] = defaultdict(lambda: defaultdict(list))
+    for one in maps:
+        # Prefer per-task maps to a FitLins node that combines tasks: "~" sorts after any name.
+        if tasks and not one.experiment and one.level:
+            one.experiment, one.level = min(tasks), f"~{one.level}"
+        if not one.reason:
+            levels[one.experiment][one.level].append(one)
+    for by_name in levels.values():
+        best = min(by_name, key=lambda name: (-max(map(_depth, by_name[name])), name))
+        deepest = {_kind(one): _depth(one) for one in sorted(by_name[best], key=_depth)}
+        for one in (one for members in by_name.values() for one in members):
+            if one.level != best or _depth(one) < deepest[_kind(one)]:
+                one.reason = "another level of the same model is used"
+
+
+def _kind(one: Map) -> tuple[str, str, str]:
+    return one.subject, one.condition, one.statistic
+
+
+def _depth(one: Map) -> int:
+    """A run's map is finer than a session's, and that is finer than a subject's."""
+    return 2 * bool(one.run) + bool(one.session)

@@ -6,7 +6,7 @@ import pandas as pd
 
 from sidernipype.config.options import Options
 from sidernipype.config.presets import PRESETS
-from sidernipype.datasets.labels import find_column
+from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.tables import as_categories, as_numbers, column_key, parse_numbers
 from sidernipype.utils.errors import DataError, UsageError, listing
 from sidernipype.utils.names import loose, match
@@ -16,36 +16,43 @@ _SITE = re.compile(r"(scan|scanning|acquisition)?(site|scanner|center|centre)(id
 _CATEGORIES = ("sex", "gender", "group", "session", "run")
 
 
-def site_table(maps: pd.DataFrame, label_column: str | None = None) -> pd.DataFrame:
+def site_table(maps: MapTable, label_column: str | None = None) -> pd.DataFrame:
     """The columns that name a site, and that vary within an experiment. A blank is a site too."""
-    names = [column for column in maps if _SITE.fullmatch(loose(column)) and column[0] != "_"]
+    names = [column for column in maps.public if _SITE.fullmatch(loose(column))]
     label = match(column_key(label_column or ""), names)
-    table = pd.DataFrame({c: as_categories(maps[c]) for c in names if c != label}, maps.index)
-    labelled = maps["_label"] != ""
-    return table.loc[:, table[labelled].groupby(maps["_source"][labelled]).nunique().max() > 1]
+    table = pd.DataFrame(
+        {c: as_categories(maps.public[c]) for c in names if c != label}, maps.frame.index
+    )
+    labelled = maps.labelled
+    return table.loc[:, table[labelled].groupby(maps.source[labelled]).nunique().max() > 1]
 
 
-def covariate_table(maps: pd.DataFrame, options: Options) -> pd.DataFrame:
+def covariate_table(maps: MapTable, options: Options) -> pd.DataFrame:
     """A value for every labelled map. An unlabelled map's may be missing."""
     if options.no_covariates:
-        return pd.DataFrame(index=maps.index)
+        return pd.DataFrame(index=maps.frame.index)
     sites, regressed = (
         site_table(maps, options.label_column),
         PRESETS[options.preset].regresses_covariates,
     )
-    labelled, columns = maps["_label"] != "", dict(sites) if regressed else {}
+    labelled, columns = maps.labelled, dict(sites) if regressed else {}
+    label = (
+        maps.find_column(options.label_column, "--label-column")
+        if options.label_column
+        else "condition"
+    )
     for name in options.covariates:
-        column = find_column(maps, name, "--covariates")
-        if column == find_column(maps, options.label_column or "condition", "--label-column"):
+        column = maps.find_column(name, "--covariates")
+        if column == label:
             raise UsageError(f"--covariates {name}: that is the label itself. Leave it out.")
         is_site = _SITE.fullmatch(loose(column))
         if is_site and regressed:
             continue
-        values = maps[column].replace(["NaN", "nan"], "")
+        values = maps.public[column].replace(["NaN", "nan"], "")
         if len(gaps := maps[labelled & (values == "")]):
             raise DataError(
-                f"--covariates {name}: there is no value for {listing(gaps['subject'])} of "
-                f"{listing(gaps['dataset'])}. Fill it in, or leave out the covariate or the subjects."
+                f"--covariates {name}: there is no value for {listing(gaps.subject)} of "
+                f"{listing(gaps.dataset)}. Fill it in, or leave out the covariate or the subjects."
             )
         numeric = (
             values[labelled].nunique() > 2 and parse_numbers(values[labelled]).notna().mean() > 0.5
@@ -54,4 +61,4 @@ def covariate_table(maps: pd.DataFrame, options: Options) -> pd.DataFrame:
             columns[column] = as_numbers(values, f"The covariate '{name}'")
         else:
             columns[column] = values.str.casefold().mask(values == "").astype(object)
-    return pd.DataFrame(columns, maps.index)
+    return pd.DataFrame(columns, maps.frame.index)

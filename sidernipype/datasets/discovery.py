@@ -1,100 +1,123 @@
 """Find every map in a dataset, a folder of results or a table."""
 
-import os
 import re
-from collections import defaultdict
+from importlib import import_module
 from pathlib import Path
-
-import pandas as pd
+from pkgutil import iter_modules
 
 from sidernipype.config.options import Inputs
-from sidernipype.datasets.filters import RowFilter
+from sidernipype.datasets import readers
+from sidernipype.datasets.choosing import keep_one_level
+from sidernipype.datasets.entities import parse_entities
+from sidernipype.datasets.filters import MapFilter
+from sidernipype.datasets.layouts import Layouts
 from sidernipype.datasets.listed import read_maps_table
-from sidernipype.datasets.maps import Row, as_maps
-from sidernipype.datasets.participants import join_participants
-from sidernipype.datasets.readers.feat import feat_rows
-from sidernipype.datasets.readers.fmriprep import run_rows
-from sidernipype.datasets.readers.spm import spm_rows
-from sidernipype.datasets.readers.statmaps import keep_one_level, statmap_rows
-from sidernipype.utils.errors import MissingInputError, UsageError, listing
+from sidernipype.datasets.maps import Map, MapTable
+from sidernipype.datasets.participants import join_bids_tables, join_participants
+from sidernipype.datasets.reader import Folder, Reader
+from sidernipype.datasets.tidying import tidy
+from sidernipype.utils.errors import DataError, MissingInputError, UsageError, listing
 
-_STATMAP = re.compile(r"[^.].*_statmap\.(nii|nii\.gz|dscalar\.nii|(func\.|shape\.)?gii|img)")
-_RUN = re.compile(r"[^.].*_desc-preproc_bold\.nii(\.gz)?")
+READERS: list[Reader] = [
+    import_module(f"{readers.__name__}.{module.name}").READER
+    for module in iter_modules(readers.__path__)
+]
 _NOT_TABLES = {".nii", ".gz", ".gii", ".img", ".xlsx", ".xls", ".ods", ".mat", ".zip"}
-_NOT_RESULTS = {"derivatives", "sourcedata", "code", "datasets", "group", "figures"}
-
-
-def is_table(path: Path) -> bool:
-    return not path.is_dir()
+Found = list[tuple[Reader, Folder, list[Path]]]
 
 
 def find_maps(
-    path: Path, inputs: Inputs, output_dir: Path | None = None, needs_condition: bool = True
-) -> pd.DataFrame:
+    path: Path,
+    inputs: Inputs,
+    layouts: Layouts,
+    output_dir: Path | None = None,
+    needs_condition: bool = True,
+) -> MapTable:
     """The table of maps, with covariates. `output_dir` is searched only if nothing else is found."""
     if not path.exists():
         raise MissingInputError(f"{path} does not exist. Give a dataset or a table of maps.")
-    if path.is_file() and path.suffix.lower() in _NOT_TABLES:
+    admits = MapFilter(inputs)
+    if path.is_dir():
+        maps = tidy(
+            MapTable.of(map(vars, _read(_recognise(path, inputs, layouts, output_dir), admits)))
+        )
+        maps = maps.assign(
+            experiment=maps.experiment.replace("", path.resolve().name.split(".")[0])
+        )
+        for root in dict.fromkeys([path, raw_root(path)]):
+            maps = join_bids_tables(maps, layouts.of_tables(root), root)
+        return maps
+    if path.suffix.lower() in _NOT_TABLES:
         raise UsageError(
             f"{path} is not a dataset or a table. List the maps in a .tsv or .csv file."
         )
-    admits = RowFilter(inputs)
-    if is_table(path):
-        maps = read_maps_table(path, needs_condition)
-        maps = maps[[admits(row) for row in maps.to_dict("records")]]
-        folders = [path.parent] if maps["dataset"].nunique() < 2 else []
-    else:
-        rows = _folder_rows(path, inputs, output_dir, admits)
-        maps = as_maps(rows).drop(columns=["_entities", "_level"], errors="ignore")
-        maps["experiment"] = maps["experiment"].replace("", path.resolve().name.split(".")[0])
-        folders = [path, raw_root(path)]
-    for people in (
-        folder / name for folder in folders for name in ("participants.tsv", "participants.csv")
-    ):
-        if people.exists() and people != path and len(maps):
-            return join_participants(maps, people)
+    maps = read_maps_table(path)
+    maps = maps[[admits(row) for row in maps.public.to_dict("records")]]
+    beside = [p for end in ("tsv", "csv") if (p := path.with_name(f"participants.{end}")).exists()]
+    if beside and beside[0] != path and maps.dataset.nunique() == 1:
+        maps = join_participants(maps, beside[0])
+    if needs_condition and len(maps) and not maps.condition.any():
+        raise DataError(
+            f"{path} lacks the column 'condition', or it is empty. Fill it, or give --label-column."
+        )
+    return maps
+
+
+def _recognise(path: Path, inputs: Inputs, layouts: Layouts, output_dir: Path | None) -> Found:
+    """What each reader recognises in the folders that may hold a dataset's results."""
+
+    def search(roots: list[Path], skipped: Path | None) -> Found:
+        folders = [Folder(root, raw_root(path), inputs, layouts, skipped) for root in roots]
+        pairs = [(reader, folder) for folder in folders for reader in READERS]
+        return [
+            (reader, folder, own) for reader, folder in pairs if (own := reader.recognise(folder))
+        ]
+
+    given = [_derivative(root) for root in inputs.derivatives]
+    roots = given or [path, *(layouts.derivatives_of(path) or _derivatives_of(path))]
+    others = [root for root in roots if not _same(root, output_dir)]
+    found = search(others, output_dir)
+    if not found and output_dir and output_dir.is_dir() and (others != roots or not given):
+        found = search([output_dir], None)
+    if not found:
+        raise MissingInputError(
+            f"{listing(inputs.derivatives or [path])} holds no statistical maps, FEAT or SPM results, "
+            "or preprocessed runs. Preprocess the raw data with fMRIPrep, and pass its output with -d. "
+            "Maps with other names can be listed in a table, which is then the input."
+        )
+    return found
+
+
+def _read(found: Found, admits: MapFilter) -> list[Map]:
+    maps: list[Map] = []
+    finished: set[str] = set()
+    for reader, folder, paths in sorted(found, key=lambda one: one[0].last_resort):
+        if reader.last_resort:  # Finished maps that name no task stand for every task.
+            named = (
+                (path, parse_entities(path, folder.root)) for path in paths if "" not in finished
+            )
+            paths = [
+                p
+                for p, e in named
+                if admits.subject(e["subject"]) and e.get("task") not in finished
+            ]
+        own = (
+            [one for one in reader.read(paths, folder) if admits(vars(one), one.entities)]
+            if paths
+            else []
+        )
+        for one in own:
+            one.origin = f"{folder.root} ({reader.kind})"
+        if not reader.last_resort:
+            keep_one_level(own)
+            finished |= {one.experiment for one in own if not one.reason}
+        maps += own
     return maps
 
 
 def raw_root(path: Path) -> Path:
     """The dataset that a derivative lies in, or else the folder itself."""
     return next((p.parent for p in [path, *path.parents][:3] if p.name == "derivatives"), path)
-
-
-def _folder_rows(
-    path: Path, inputs: Inputs, output_dir: Path | None, admits: RowFilter
-) -> list[Row]:
-    roots = [_derivative(root) for root in inputs.derivatives] or [path, *_derivatives_of(path)]
-    found = {root: _survey(root, output_dir) for root in roots if not _same(root, output_dir)}
-    if (
-        not any(found.values())
-        and output_dir
-        and (len(found) < len(roots) or not inputs.derivatives)
-    ):
-        found = {output_dir: _survey(output_dir, None)}
-    if not any(found.values()):
-        raise MissingInputError(
-            f"{listing(inputs.derivatives or [path])} holds no statistical maps, FEAT or SPM results, "
-            "or preprocessed runs. Preprocess the raw data with fMRIPrep, and pass its output with -d. "
-            "Maps with other names can be listed in a table, which is then the input."
-        )
-    rows: list[Row] = []
-    for root, kinds in found.items():
-        for kind, read in (("BIDS", statmap_rows), ("FEAT", feat_rows), ("SPM", spm_rows)):
-            own = [row for row in read(kinds.get(kind, []), root) if admits(row)]
-            keep_one_level(own)
-            rows += [row | {"_origin": f"{root} ({kind})"} for row in own]
-    finished = {row["experiment"] for row in rows if not row.get("_reason")}
-    for root, kinds in found.items():
-        runs = [
-            run
-            for run in kinds.get("runs", [])
-            if admits.subject(run.name.split("_")[0])
-            and not any(f"_task-{task}_" in run.name or not task for task in finished)
-        ]
-        own = list(run_rows(runs, root, raw_root(path), inputs)) if runs else []
-        rows += [row | {"_origin": f"{root} (runs)"} for row in own if admits(row)]
-    return rows
 
 
 def _same(path: Path, other: Path | None) -> bool:
@@ -113,31 +136,3 @@ def _derivatives_of(path: Path) -> list[Path]:
     folders = sorted(p for p in (path / "derivatives").glob("[!.]*") if p.is_dir())
     directly = [f for f in folders if re.match(r"sub-?\d|sub-|node-|.*\.g?feat$", f.name)]
     return [path / "derivatives"] if directly else folders
-
-
-def _survey(root: Path, output_dir: Path | None) -> dict[str, list[Path]]:
-    """One walk through a folder, for every kind of result."""
-    kinds: dict[str, list[Path]] = defaultdict(list)
-    visited = {os.path.realpath(output_dir)} if output_dir else set()
-    for name, folders, files in os.walk(root, followlinks=True):
-        folder, real = Path(name), os.path.realpath(name)
-        if real in visited:
-            folders.clear()
-            continue
-        visited.add(real)
-        folders[:] = sorted(f for f in folders if f[0] != "." and f not in _NOT_RESULTS)
-        if folder.suffix in (".feat", ".gfeat"):
-            kinds["FEAT"].append(folder)
-            folders.clear()
-        elif "SPM.mat" in files:
-            kinds["SPM"].append(folder)
-        for file in sorted(files):
-            if (
-                kind := "BIDS"
-                if _STATMAP.fullmatch(file)
-                else "runs"
-                if _RUN.fullmatch(file)
-                else ""
-            ):
-                kinds[kind].append(folder / file)
-    return kinds

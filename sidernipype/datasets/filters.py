@@ -1,10 +1,10 @@
 """--participant-label and --bids-filter-file."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from sidernipype.config.options import Inputs
-from sidernipype.datasets.maps import Row
 from sidernipype.utils.errors import UsageError
 from sidernipype.utils.files import read_json
 from sidernipype.utils.names import loose, number_key, subject_key
@@ -12,7 +12,7 @@ from sidernipype.utils.names import loose, number_key, subject_key
 _COLUMNS = {"task": "experiment", "contrast": "condition", "ses": "session", "sub": "subject"}
 
 
-class RowFilter:
+class MapFilter:
     def __init__(self, inputs: Inputs) -> None:
         self.subjects = set(map(subject_key, inputs.participant_label))
         self.entities = _read(inputs.bids_filter_file) if inputs.bids_filter_file else {}
@@ -20,13 +20,14 @@ class RowFilter:
     def subject(self, label: str) -> bool:
         return not self.subjects or subject_key(label) in self.subjects
 
-    def __call__(self, row: Row) -> bool:
+    def __call__(self, columns: Mapping[str, Any], entities: dict[str, str] | None = None) -> bool:
+        """Whether to keep the map that has these columns, and these entities in its name."""
         for entity, wanted in self.entities.items():
-            value = row.get("_entities", {}).get(entity) or row.get(_COLUMNS.get(entity, entity))
+            value = (entities or {}).get(entity) or columns.get(_COLUMNS.get(entity, entity))
             allowed = map(_key, wanted if isinstance(wanted, list) else [wanted])
             if not (bool(value) if wanted == "*" else _key(value) in allowed):
                 return False
-        return self.subject(row["subject"])
+        return self.subject(columns["subject"])
 
 
 def _key(value: Any) -> str:

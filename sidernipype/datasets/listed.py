@@ -7,10 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from sidernipype.datasets.maps import as_maps
+from sidernipype.datasets.maps import PUBLIC, MapTable
 from sidernipype.datasets.participants import join_participants
 from sidernipype.datasets.readers.feat import is_native_zstat
 from sidernipype.datasets.tables import read_table
+from sidernipype.datasets.tidying import tidy
 from sidernipype.utils.errors import DataError, UsageError, listing
 from sidernipype.utils.names import space_in
 
@@ -32,7 +33,7 @@ def flatten(values: Any) -> list:
     return [leaf for value in values for leaf in flatten(value)]
 
 
-def maps_from_lists(lists: dict[str, Any], covariates_file: str | None) -> pd.DataFrame:
+def maps_from_lists(lists: dict[str, Any], covariates_file: str | None) -> MapTable:
     needed = ["in_files", "subjects"] + ["labels"] * (covariates_file is None)
     if absent := [name for name in needed if lists[name] is None]:
         raise UsageError(f"The input {listing(absent)} is not set. Give one value for each map.")
@@ -50,15 +51,12 @@ def maps_from_lists(lists: dict[str, Any], covariates_file: str | None) -> pd.Da
     table["path"] = [_locate(Path.cwd(), path) for path in table["path"]]
     if not table["subject"].all():
         raise UsageError("Some subjects are missing. Give the subject of every map.")
-    return (
-        join_participants(listed_maps(table, "maps"), Path(covariates_file))
-        if covariates_file
-        else listed_maps(table, "maps")
-    )
+    maps = listed_maps(table, "maps")
+    return join_participants(maps, Path(covariates_file)) if covariates_file else maps
 
 
-def read_maps_table(path: Path, needs_condition: bool = True) -> pd.DataFrame:
-    table = read_table(path, ["path", "subject", "condition"][: 2 + needs_condition])
+def read_maps_table(path: Path) -> MapTable:
+    table = read_table(path, ["path", "subject"])
     table = table[(table != "").any(axis=1)].copy()
     if table.empty:
         raise DataError(f"{path} lists no maps. Add a row for each.")
@@ -70,22 +68,23 @@ def read_maps_table(path: Path, needs_condition: bool = True) -> pd.DataFrame:
     return listed_maps(table, path.stem)
 
 
-def listed_maps(table: pd.DataFrame, experiment: str) -> pd.DataFrame:
-    """Maps that a user listed, one to a row."""
-    table = table.copy()
-    if "experiment" not in table or not table["experiment"].any():
-        table["experiment"] = experiment
-    if "space" not in table:
-        table["space"] = table["path"].map(os.path.basename).map(space_in)
+def listed_maps(table: pd.DataFrame, experiment: str) -> MapTable:
+    """Maps that a user listed, one to a row. `experiment` is for a table that names none."""
+    ours, paths = table.filter(PUBLIC).copy(), table["path"]
+    if "experiment" not in ours or not ours["experiment"].any():
+        ours["experiment"] = experiment
+    if "space" not in ours:
+        ours["space"] = paths.map(os.path.basename).map(space_in)
     # Files whose names differ only in the statistic are the same map.
-    stat = table["path"].str.extract(r"_stat-(z|t|effect)_[^/]*$", expand=False)
-    rest = table["path"].str.replace(r"_stat-\w+?_", "_", regex=True)
-    table["_stat"] = stat.where(stat.groupby(rest).transform("nunique") > 1)
-    cifti = table["path"].str.endswith(".dscalar.nii")
-    table["_row"] = table.get("map", table.get("condition", table["path"])).where(cifti, "")
+    stat = paths.str.extract(r"_stat-(z|t|effect)_[^/]*$", expand=False)
+    rest = paths.str.replace(r"_stat-\w+?_", "_", regex=True)
+    ours["statistic"] = stat.where(stat.groupby(rest).transform("nunique") > 1).fillna("")
+    ours["row"] = table.get("map", table.get("condition", paths)).where(
+        paths.str.endswith(".dscalar.nii"), ""
+    )
     native = "is in its subject's own space. Give the folder of FEAT results as the input instead"
-    table["_problem"] = [native if is_native_zstat(path) else "" for path in table["path"]]
-    return as_maps(table)
+    ours["problem"] = [native if is_native_zstat(path) else "" for path in paths]
+    return tidy(MapTable.of(ours, table.drop(columns=PUBLIC, errors="ignore")))
 
 
 def _locate(folder: Path, cell: str) -> str:

@@ -1,78 +1,170 @@
-"""The table of maps: one row each, all text. Columns that start with an underscore are ours.
+"""The table of maps, which every kind of input becomes."""
 
-_reason   why the map is left out; empty if it is not
-_problem  why it cannot be used: an error if it is selected
-_origin   the results that it was found among, where several could compete
-_stat     z, t or effect
-_variant  whatever else tells apart several files for the same map
-_right    the right hemisphere's file, where `path` is the left's
-_row      the name of its row in a CIFTI file
-_job, _item   how to make it, if it does not exist yet (see `jobs`)
-"""
-
-import os
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, NamedTuple, Self
 
 import pandas as pd
 
-from sidernipype.utils.names import number_key, subject_key, tight
+from sidernipype.datasets.jobs import Job
+from sidernipype.datasets.tables import column_key
+from sidernipype.utils.errors import UsageError, listing
+from sidernipype.utils.names import match, subject_key
 
+#: Maps that agree in all of these are the same map.
 IDENTITY = ["dataset", "experiment", "subject", "session", "run", "trial", "condition"]
-COLUMNS = ["path", *IDENTITY, "space"]
-_OURS = ["_reason", "_problem", "_origin", "_stat", "_variant", "_right", "_row", "_job", "_item"]
-Row = dict[str, Any]
+#: Our columns that users see, and may give in a table of their own.
+PUBLIC = ["path", *IDENTITY, "space"]
 
 
-def as_maps(rows: pd.DataFrame | Iterable[Row]) -> pd.DataFrame:
-    """Rows with every column, and with one spelling for each subject, run and name."""
-    maps = pd.DataFrame(rows, dtype=object)
-    columns = list(dict.fromkeys([*COLUMNS, *maps.columns, *_OURS]))
-    maps = maps.reindex(columns=columns).astype(object).fillna("").reset_index(drop=True)
-    for column in ("session", "run", "trial"):
-        maps[column] = maps[column].map(number_key)
-    maps["subject"] = _respelled(maps["subject"], maps["subject"].map(subject_key))
-    for column in ("dataset", "experiment"):
-        maps[column] = _respelled(maps[column], maps[column].str.casefold())
-    maps["condition"] = unify_spellings(maps["condition"], people_of(maps) + maps["experiment"])
-    return _pair_hemispheres(maps)
+class MapFile(NamedTuple):
+    """Where a map's values are. The fields are those of `Map`."""
+
+    path: str
+    right: str = ""
+    row: str = ""
 
 
-def people_of(maps: pd.DataFrame) -> pd.Series:
-    """A subject label is unique only within its dataset."""
-    return maps["dataset"].astype(str) + "/" + maps["subject"].map(subject_key).astype(str)
+@dataclass
+class Map:
+    """One map, as a reader yields it. The fields are the columns of a `MapTable`."""
+
+    path: str
+    subject: str
+    condition: str = ""
+    dataset: str = ""
+    experiment: str = ""
+    session: str = ""
+    run: str = ""
+    trial: str = ""
+    space: str = ""
+    #: z, t or effect; empty if it is not known.
+    statistic: str = ""
+    #: The right hemisphere's file, where `path` is the left one's.
+    right: str = ""
+    #: The name of the map's row in a CIFTI file.
+    row: str = ""
+    #: Whatever else tells apart several files for the same map, such as their resolution.
+    variant: str = ""
+    #: The level of the model that made it, where one folder holds several levels.
+    level: str = ""
+    #: Its BIDS entities, for --bids-filter-file.
+    entities: dict[str, str] | None = None
+    #: The folder and the kind of results that it was found among; empty for a listed map.
+    origin: str = ""
+    #: Why it is left out; empty if it is not.
+    reason: str = ""
+    #: Why it cannot be used. This is an error only if an analysis selects it.
+    problem: str = ""
+    #: How to make it, if it does not exist yet, and which part of that job's work it is.
+    job: Job | None = None
+    item: Any = None
+
+    # An analysis fills in the remaining fields.
+    #: Its row in the table of all maps that were found.
+    found: int = -1
+    #: The source that it belongs to; empty for a map of the target.
+    source: str = ""
+    #: Its class or its number; None if it is unlabelled.
+    label: str | float | None = None
+    #: A number shared by people whose maps are far more alike than any others'; otherwise −1.
+    alike: int = -1
+    #: How far its subject is from the median map, where the median subject's distance is 1.
+    distance: float = 1.0
 
 
-def _respelled(names: pd.Series, keys: pd.Series) -> pd.Series:
-    """The commonest spelling of each key."""
-    counts = pd.DataFrame({"key": keys, "name": names}).value_counts().to_dict()
-    ranked = sorted(counts, key=lambda pair: (counts[pair], pair))
-    return keys.map(dict(ranked)).astype(object)
+class MapTable:
+    """A row for each map. Each field of `Map` is a column, read as in `maps.subject`.
 
+    The user's own columns, such as an age, are text in `extra`, where they cannot clash with ours.
+    A table is never changed: each method returns a new one, with the same index for the same map.
+    """
 
-def unify_spellings(names: pd.Series, owners: pd.Series) -> pd.Series:
-    """`Go` and `go` are one condition, unless most people have both."""
-    keys = names.map({name: tight(name) or name for name in set(names)})
-    both = names.groupby([keys, owners]).nunique().gt(1).groupby(level=0).mean() > 0.5
-    return _respelled(names, keys.where(~keys.map(both).astype(bool), "=" + names.astype(str)))
+    def __init__(self, frame: pd.DataFrame, extra: pd.DataFrame) -> None:
+        self.frame, self.extra = frame, extra
 
+    @classmethod
+    def of(cls, rows: Any, extra: Any = None) -> Self:
+        """From rows or columns, as `pandas.DataFrame` takes them. Absent fields get their defaults."""
+        given = pd.DataFrame(rows, dtype=object).reset_index(drop=True)
+        columns = {
+            spec.name: pd.Series(
+                given.get(spec.name, [spec.default] * len(given)),
+                dtype=spec.type if spec.type in (int, float) else object,
+            )
+            for spec in fields(Map)
+        }
+        extra = pd.DataFrame(extra, dtype=object).reset_index(drop=True)
+        return cls(pd.DataFrame(columns), extra.reindex(given.index).fillna(""))
 
-def _pair_hemispheres(maps: pd.DataFrame) -> pd.DataFrame:
-    """One row for the two GIFTI files of a map."""
-    surfaces = maps[maps["path"].str.endswith(".gii").astype(bool) & (maps["_right"] == "")]
-    if surfaces.empty:
-        return maps
-    names = surfaces["path"].map(os.path.basename)
-    others = names.str.extract(r".*(?:^|[._-])([LR]|lh|rh|left|right)(?=[._-])", expand=False)
-    named = names.str.extract(r"hemi-([LR])", expand=False).fillna(others)
-    sides = surfaces.get("hemi", named).fillna("").str[:1].str.upper()
-    if sides.nunique() < 2:
-        return maps
-    for _, group in surfaces.sort_values("path").groupby([*IDENTITY, "space", "_stat", "_variant"]):
-        left, right = (group.index[sides[group.index] == side] for side in "LR")
-        if len(left) == len(right) == len(group) / 2:
-            maps.loc[left, "_right"] = maps.loc[right, "path"].to_numpy()
-            maps = maps.drop(right)
-        else:
-            maps.loc[group.index, "_problem"] = "lacks its other hemisphere. Add it, or drop both"
-    return maps.drop(columns="hemi", errors="ignore").reset_index(drop=True)
+    @classmethod
+    def concat(cls, tables: Sequence["MapTable"]) -> Self:
+        """One table after another, with a new index."""
+        frame, extra = (pd.concat(part) for part in zip(*((t.frame, t.extra) for t in tables)))
+        return cls.of(frame, extra)
+
+    def to_json(self) -> dict[str, Any]:
+        """The arguments of `of`, without the fields that only finding and making maps need."""
+        frame = self.frame.drop(columns=["level", "entities", "job", "item"])
+        return {"rows": frame.to_dict("list"), "extra": self.extra.to_dict("list")}
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def __getattr__(self, column: str) -> pd.Series:
+        if column not in Map.__annotations__:
+            raise AttributeError(f"A map has no field {column!r}.")
+        return self.frame[column]
+
+    def __getitem__(self, which: Any) -> Self:
+        """The maps with these index values, or those where a mask is true."""
+        return type(self)(self.frame.loc[which], self.extra.loc[which])
+
+    def assign(self, **columns: Any) -> Self:
+        return type(self)(self.frame.assign(**columns), self.extra)
+
+    def split(self, column: str) -> dict[Any, Self]:
+        return {value: self[rows] for value, rows in self.frame.groupby(column).groups.items()}
+
+    def leave_out(self, which: pd.Series, reason: str | pd.Series) -> Self:
+        """A map that is left out already keeps its first reason."""
+        return self.assign(reason=self.reason.mask((self.reason == "") & which, reason))
+
+    @cached_property
+    def usable(self) -> Self:
+        return self[self.reason == ""]
+
+    @property
+    def labelled(self) -> pd.Series:
+        return self.label.notna()
+
+    @cached_property
+    def people(self) -> pd.Series:
+        """A key for each map's person. A subject label is unique only within its dataset."""
+        return self.dataset.astype(str) + "/" + self.subject.map(subject_key).astype(str)
+
+    @property
+    def files(self) -> list[MapFile]:
+        return [MapFile(*row) for row in self.frame[list(MapFile._fields)].to_numpy()]
+
+    @cached_property
+    def public(self) -> pd.DataFrame:
+        """The columns that users see and may name in an option: ours, then their own."""
+        return pd.concat([self.frame[PUBLIC], self.extra], axis=1)
+
+    def find_column(self, name: str, option: str) -> str:
+        """The public column that the value of an option means."""
+        columns = [c for c in self.public if c != "path" and self.public[c].any()]
+        if (column := match(column_key(name), columns)) is None:
+            raise UsageError(
+                f"{option} {name}: there is no such column. There are {listing(columns)}."
+            )
+        if (twin := f"participant_{column}") not in columns or column not in PUBLIC:
+            return column
+        if self.public[column].nunique() > 1:
+            raise UsageError(
+                f"{option} {name} could mean the maps' own {column} or the column of participants.tsv. "
+                f"Write {twin} for the latter, or rename it."
+            )
+        return twin

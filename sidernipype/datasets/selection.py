@@ -4,55 +4,48 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-import pandas as pd
-
 from sidernipype.config.options import Inputs, Options
 from sidernipype.datasets.choosing import (
     check_one_origin,
     choose_space,
     choose_statistic,
     choose_variant,
-    usable,
 )
 from sidernipype.datasets.labels import assign_labels, rename_conditions
-from sidernipype.datasets.maps import people_of
+from sidernipype.datasets.maps import MapTable
 from sidernipype.utils.errors import DataError, UsageError, listing, raise_together
 from sidernipype.utils.names import capitalized, match
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The maps of one analysis, used or left out. `conditions` is empty for regression.
-
-    Besides the columns of `maps`, each has `_source` (empty for the target's) and `_label`. Once
-    the maps are read, `_alike` groups people whose maps are alike, and `_far` marks outliers.
-    """
+    """The maps of one analysis, used or left out. `conditions` is empty if a number is predicted."""
 
     name: str
     target: str
     sources: list[str]
     conditions: list[str]
-    maps: pd.DataFrame
+    maps: MapTable
 
     def to_json(self) -> dict[str, Any]:
         names = ("name", "target", "sources", "conditions")
-        return {name: getattr(self, name) for name in names} | {"maps": self.maps.to_dict("list")}
+        return {name: getattr(self, name) for name in names} | {"maps": self.maps.to_json()}
 
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Selection":
-        return cls(**content | {"maps": pd.DataFrame(content["maps"], dtype=object)})
-
-    @property
-    def labelled_target(self) -> pd.DataFrame:
-        return self.used[(self.used["_source"] == "") & (self.used["_label"] != "")]
+        return replace(cls(**content), maps=MapTable.of(**content["maps"]))
 
     @cached_property
-    def used(self) -> pd.DataFrame:
+    def used(self) -> MapTable:
         """In one order, whatever the input's: labelled target, sources, then unlabelled."""
-        rows = usable(self.maps)
-        keys = rows.assign(_last=rows["_label"] == "", _person=people_of(rows))
-        order = ["_last", "_source", "_person", "session", "run", "trial", "_label", "path", "_row"]
-        return rows.loc[keys.sort_values(order).index]
+        rows = self.maps.usable
+        keys = rows.frame.assign(last=~rows.labelled, person=rows.people)
+        order = ["last", "source", "person", "session", "run", "trial", "label", "path", "row"]
+        return rows[keys.sort_values(order).index]
+
+    @cached_property
+    def labelled_target(self) -> MapTable:
+        return self.used[(self.used.source == "") & self.used.labelled]
 
 
 @dataclass(frozen=True)
@@ -60,21 +53,19 @@ class Part:
     """One experiment's maps. `any_number`: all its conditions are meant, however many."""
 
     name: str
-    maps: pd.DataFrame
+    maps: MapTable
     any_number: bool = True
     conditions: dict[str, list[str]] | None = None
 
-    def chosen(self, stat: str | None, conditions: list[str]) -> pd.DataFrame:
+    def chosen(self, stat: str | None, conditions: list[str]) -> MapTable:
         check_one_origin(self.maps, self.name)
         theirs = [name for names in (self.conditions or {}).values() for name in names]
         return choose_statistic(self.maps, stat, theirs or conditions)
 
 
-def check_problems(maps: pd.DataFrame) -> list[DataError]:
-    rows = usable(maps)[usable(maps)["_problem"] != ""]
-    return [
-        DataError(f"{path} {problem}.") for path, problem in rows[["path", "_problem"]].to_numpy()
-    ]
+def check_problems(maps: MapTable) -> list[DataError]:
+    pairs = zip(maps.usable.path, maps.usable.problem)
+    return [DataError(f"{path} {problem}.") for path, problem in pairs if problem]
 
 
 def select(
@@ -83,30 +74,29 @@ def select(
     conditions = options.conditions or (
         [] if options.label_column else list(target.conditions or {})
     )
-    taken = {index for source in sources for index in source.maps.index}
-    if taken >= set(target.maps.index):
+    taken = target.maps.found.isin([number for source in sources for number in source.maps.found])
+    if taken.all():
         raise UsageError(f"'{target.name}' cannot be its own source. Name another with --source.")
-    parts = [replace(target, maps=target.maps[~target.maps.index.isin(taken)]), *sources]
-    chosen = [part.chosen(inputs.stat, conditions) for part in parts]
-    tables = [
-        rename_conditions(maps, part.conditions or {}, part.name).assign(
-            _source=part.name if i else ""
+    tables: list[MapTable] = []
+    for part in [replace(target, maps=target.maps[~taken]), *sources]:
+        own = rename_conditions(
+            part.chosen(inputs.stat, conditions), part.conditions or {}, part.name
         )
-        for i, (part, maps) in enumerate(zip(parts, chosen))
-    ]
-    maps = pd.concat(tables).rename_axis("_found").reset_index().assign(_target=target.name)
-    maps = choose_space(maps, inputs.space)
-    raise_together([*check_problems(maps[maps["condition"] == ""])])  # they hide their conditions
-    maps, classes = assign_labels(maps, options, conditions, target.any_number)
+        tables.append(own.assign(source=part.name if tables else ""))
+    maps = choose_space(MapTable.concat(tables), inputs.space)
+    # A broken result hides its conditions, so it cannot be known to be unwanted.
+    raise_together([*check_problems(maps[maps.condition == ""])])
+    maps, classes = assign_labels(maps, target.name, options, conditions, target.any_number)
     names = [source.name for source in sources]
     joined = "And".join(capitalized(source.split(":", 1)[-1]) for source in names)
     name = name or target.name + (f"From{joined}" if sources else "")
     return Selection(name, target.name, names, classes, choose_variant(maps))
 
 
-def select_listed(maps: pd.DataFrame, options: Options) -> Selection:
+def select_listed(maps: MapTable, options: Options) -> Selection:
     """For a workflow's lists: the experiments other than the target are its sources."""
-    parts = {name: Part(name, rows) for name, rows in maps.groupby("experiment")}
+    maps = maps.assign(found=range(len(maps)))
+    parts = {name: Part(name, rows) for name, rows in maps.split("experiment").items()}
     names = [match(name, parts) for name in options.task + options.source]
     if None in names or len(options.task) > 1 or (len(parts) > 1 and not options.task):
         raise UsageError(f"Set target to one of the experiments, which are {listing(parts)}.")

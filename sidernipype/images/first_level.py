@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sidernipype.datasets.maps import unify_spellings
 from sidernipype.datasets.readers.fmriprep import read_events
 from sidernipype.datasets.tables import as_numbers, column_key, read_table
+from sidernipype.datasets.tidying import unify_spellings
 from sidernipype.utils.errors import DataError, listing
 
 MOTION = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"]

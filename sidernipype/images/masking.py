@@ -10,13 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray as Array
 
-from sidernipype.datasets.choosing import leave_out
-from sidernipype.datasets.maps import people_of
+from sidernipype.datasets.maps import MapFile, MapTable
 from sidernipype.datasets.selection import Selection
 from sidernipype.images import screening
 from sidernipype.images.grids import Grid, Surface, Volume, sampler
 from sidernipype.images.matrix import Matrix
-from sidernipype.images.reading import MapFile, files_of, read_map
+from sidernipype.images.reading import read_map
 from sidernipype.images.store import Store
 from sidernipype.utils.errors import DataError, UserError, listing, raise_together
 from sidernipype.utils.threads import in_order
@@ -36,34 +35,34 @@ def mask_maps(
 ) -> tuple[Selection, Matrix]:
     """Leave out empty maps, and write the rest as a matrix on the target's grid and mask."""
     maps, used = selection.maps, selection.used
-    empty = used.index[[not store.records[file].n_values for file in files_of(used)]]
-    maps = leave_out(maps, maps.index.to_series().isin(empty), "the map is empty: all zero or NaN")
+    empty = used.frame.index[[not store.records[file].n_values for file in used.files]]
+    maps = maps.leave_out(maps.frame.index.isin(empty), "the map is empty: all zero or NaN")
     selection = replace(selection, maps=maps)
-    files, used = files_of(selection.used), selection.used
-    labelled = used[used["_label"] != ""]
-    if not (labelled["_source"] == "").any():
+    files, used = selection.used.files, selection.used
+    labelled = used[used.labelled]
+    if not (labelled.source == "").any():
         raise DataError(
             f"Every labelled map of '{selection.target}' is empty. Check the first-level model."
         )
-    sizes = labelled.groupby("_source").size().tolist()
+    sizes = labelled.frame.groupby("source").size().tolist()
     refuse_copies(store, files)
-    grid = common_grid(store, files[: sizes[0]], list(people_of(used)[: sizes[0]]))
-    groups = None if published else _label_groups(labelled["_label"][: sizes[0]], selection)
+    grid = common_grid(store, files[: sizes[0]], list(used.people[: sizes[0]]))
+    groups = None if published else _label_groups(labelled.label[: sizes[0]], selection)
     index, coverage = find_mask(store, files[: sizes[0]], grid, mask, groups)
     sample = write_rows(store, files, grid, index, folder / "maps.float32", n_threads)
     far, weights = _screen(sample, used)
-    marks = pd.Series([f"{d:.1f}" if d > screening.FAR else "" for d in far], used.index, object)
-    selection = replace(selection, maps=maps.assign(_far=marks.reindex(maps.index, fill_value="")))
+    distances = pd.Series(far, used.frame.index, float).reindex(maps.frame.index, fill_value=1.0)
+    selection = replace(selection, maps=maps.assign(distance=distances))
     matrix = Matrix(folder / "maps.float32", grid, index, sizes, len(files), coverage)
     return selection, matrix if published else replace(matrix, weights=weights[: len(labelled)])
 
 
-def _screen(sample: Array, maps: pd.DataFrame) -> tuple[Array, Array]:
+def _screen(sample: Array, maps: MapTable) -> tuple[Array, Array]:
     """Refuse subjects in other units. Returns each map's distance and its weight in the scaling."""
-    people, labels = pd.factorize(people_of(maps))[0], maps["_label"].to_numpy()
+    people, labels = pd.factorize(maps.people)[0], maps.label.to_numpy()
     sizes, far, weights = np.ones((3, len(maps)), np.float32)
-    for rows in maps.groupby("_source").indices.values():
-        own = sample[rows], people[rows], labels[rows] != ""
+    for rows in maps.frame.groupby("source").indices.values():
+        own = sample[rows], people[rows], maps.labelled.to_numpy()[rows]
         sizes[rows], far[rows] = screening.sizes(*own), screening.distances(*own)
         rows = rows[own[2]]
         weights[rows] = screening.scaling_weights(far[rows], people[rows], labels[rows])
@@ -71,9 +70,9 @@ def _screen(sample: Array, maps: pd.DataFrame) -> tuple[Array, Array]:
         theirs = np.flatnonzero(people == people[first := wrong.argmax()])
         worst = theirs[(np.abs(sample[theirs]).max(axis=1) * np.log(sizes[first])).argmax()]
         raise DataError(
-            f"The maps of subject {listing(maps['subject'][wrong])} seem to be in other units: "
-            f"{maps['subject'].iloc[first]}'s are {sizes[first]:.3g} times the size of the median "
-            f"subject's, as in {maps['path'].iloc[worst]}. Give everybody the same kind of "
+            f"The maps of subject {listing(maps.subject[wrong])} seem to be in other units: "
+            f"{maps.subject.iloc[first]}'s are {sizes[first]:.3g} times the size of the median "
+            f"subject's, as in {maps.path.iloc[worst]}. Give everybody the same kind of "
             "statistic, or leave them out."
         )
     return far, weights

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from sidernipype.datasets.choosing import NATIVE_SPACES
+from sidernipype.datasets.maps import MapFile
 from sidernipype.images.grids import sampler
-from sidernipype.images.participant import sidecar_of
-from sidernipype.images.reading import MapFile, read_map
+from sidernipype.images.reading import read_map
 from sidernipype.utils.errors import DataError, UsageError, UserError, listing, raise_together
-from sidernipype.utils.files import read_json
+from sidernipype.utils.files import read_json, sidecar_of
 from sidernipype.utils.names import space_in, subject_key
 
 logger = logging.getLogger(__name__)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,20 +10,17 @@ import numpy as np
 from numpy.typing import NDArray as Array
 
 from sidernipype._version import __version__
+from sidernipype.datasets.jobs import Job
+from sidernipype.datasets.maps import MapFile
 from sidernipype.images.first_level import read_confounds, z_maps
 from sidernipype.images.grids import Grid, Volume
-from sidernipype.images.reading import MapFile, inspect, read_map
+from sidernipype.images.reading import inspect, read_map
 from sidernipype.utils.errors import DataError, UserError
-from sidernipype.utils.files import digest, require, stamp, write_json
+from sidernipype.utils.files import digest, require, sidecar_of, stamp, write_json
 
-Job = dict[str, Any]
 _MAKER = "sidernipype"
 #: How much of the end of its path tells a job's source from the subject's others.
 _SOURCE_PARTS = {"feat": 4, "spm": 3, "glm": 1}
-
-
-def sidecar_of(path: str | Path) -> Path:
-    return Path(path).with_name(Path(path).name.split(".")[0] + ".json")
 
 
 def _our_record(sidecar: Path) -> dict[str, Any]:
@@ -36,8 +34,8 @@ def _our_record(sidecar: Path) -> dict[str, Any]:
 
 def _fingerprint(job: Job) -> str:
     """Of the inputs' state and the settings, but not of paths, which differ inside a container."""
-    stamps = {role: stamp(path) for role, path in job["files"].items() if Path(path).exists()}
-    return digest([__version__, job["settings"], stamps])
+    stamps = {role: stamp(path) for role, path in job.files.items() if Path(path).exists()}
+    return digest([__version__, job.settings, stamps])
 
 
 def pending(job: Job) -> Job:
@@ -47,7 +45,7 @@ def pending(job: Job) -> Job:
     def done(path: str) -> bool:
         return Path(path).exists() and _our_record(sidecar_of(path)).get("Fingerprint") == wanted
 
-    return job | {"outputs": [out for out in job["outputs"] if not done(out["path"])]}
+    return replace(job, outputs=[out for out in job.outputs if not done(out["path"])])
 
 
 def earlier_settings(folder: Path) -> dict[str, Any]:
@@ -63,22 +61,22 @@ def earlier_settings(folder: Path) -> dict[str, Any]:
 
 def check_job(job: Job) -> list[UserError]:
     """All that is wrong with a job's files and can be seen without reading the images."""
-    problems, items, n_volumes = [], [output["item"] for output in job["outputs"]], None
-    for role, path in job["files"].items():
+    problems, items, n_volumes = [], [output["item"] for output in job.outputs], None
+    for role, path in job.files.items():
         try:
             if role == "bold":
                 if len(shape := inspect(path, is_map=False).shape) != 4:
                     raise DataError(f"{path} has shape {shape}, and a run is 4D. Check the file.")
                 n_volumes = shape[3]
             elif role == "confounds" and n_volumes:
-                read_confounds(path, job["settings"]["confounds"], n_volumes)
+                read_confounds(path, job.settings["confounds"], n_volumes)
             elif role == "matrix":
                 require(path)
             elif role in ("standard", "warp", "mask", *items):
                 inspect(path, is_map=role != "warp")
         except UserError as problem:
             problems.append(problem)
-    for output in job["outputs"]:
+    for output in job.outputs:
         if (
             Path(output["path"]).exists()
             and sidecar_of(output["path"]).exists()
@@ -91,21 +89,17 @@ def check_job(job: Job) -> list[UserError]:
 
 
 def run_job(job: Job) -> None:
-    if not (outputs := pending(job)["outputs"]):
+    if not (outputs := pending(job).outputs):
         return
     record = {
         "GeneratedBy": _MAKER,
-        "Source": "/".join(Path(job["source"]).parts[-_SOURCE_PARTS[job["kind"]] :]).replace(
-            "+", ""
-        ),
-        "Settings": job["settings"],
+        "Source": "/".join(Path(job.source).parts[-_SOURCE_PARTS[job.kind] :]).replace("+", ""),
+        "Settings": job.settings,
         "Fingerprint": _fingerprint(job),
     }
     for folder in {Path(output["path"]).parent for output in outputs}:
         _remove_outdated(folder, record)
-    made = _MAKERS[job["kind"]](
-        job["files"], job["settings"], [output["item"] for output in outputs]
-    )
+    made = _MAKERS[job.kind](job.files, job.settings, [output["item"] for output in outputs])
     for output, (grid, values) in zip(outputs, made):
         # Until its image is whole, a sidecar claims the name but vouches for nothing.
         write_json(sidecar_of(output["path"]), record | {"Fingerprint": None})

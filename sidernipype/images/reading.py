@@ -5,28 +5,18 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import nibabel as nib
 import numpy as np
-import pandas as pd
 from isal import igzip
 from numpy.typing import NDArray as Array
 
+from sidernipype.datasets.maps import MapFile
 from sidernipype.images.grids import Grayordinates, Grid, Surface, Volume
 from sidernipype.utils.errors import DataError, UserError, listing
 from sidernipype.utils.files import require, stamp
 from sidernipype.utils.names import match
-
-
-class MapFile(NamedTuple):
-    path: str
-    right: str = ""  # the other hemisphere
-    row: str = ""  # the name of a row of a CIFTI file
-
-
-def files_of(maps: pd.DataFrame) -> list[MapFile]:
-    return [MapFile(*row) for row in maps[["path", "_right", "_row"]].to_numpy()]
 
 
 @contextmanager

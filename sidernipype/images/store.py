@@ -9,8 +9,9 @@ import numpy as np
 from isal.isal_zlib import crc32
 from numpy.typing import NDArray as Array
 
+from sidernipype.datasets.maps import MapFile
 from sidernipype.images.grids import Grid
-from sidernipype.images.reading import MapFile, read_map
+from sidernipype.images.reading import read_map
 from sidernipype.utils.errors import UserError, raise_together
 from sidernipype.utils.threads import in_order
 

@@ -46,7 +46,7 @@ class _Decoding(Step):
         analysis = load(self.inputs.analysis_file)
         results = self.step(analysis, load_matrix(self.inputs.matrix))
         held_out = results.held_out.items()
-        unlabelled = analysis.maps["path"][analysis.maps["_label"] == ""]
+        unlabelled = analysis.maps.path[~analysis.maps.labelled]
         return {
             "results_file": save(results, folder / "results.pickle"),
             "predicted": {

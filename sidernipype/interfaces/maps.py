@@ -12,13 +12,14 @@ from sidernipype.analysis.analysis import Analysis
 from sidernipype.analysis.plan import make_plan
 from sidernipype.config.options import Options, checked
 from sidernipype.config.study import load_study
+from sidernipype.datasets.jobs import Job
 from sidernipype.datasets.listed import LISTS, maps_from_lists
+from sidernipype.datasets.maps import MapFile
 from sidernipype.datasets.selection import Selection, select_listed
 from sidernipype.datasets.tables import to_tsv
 from sidernipype.images.masking import mask_maps
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.participant import run_job
-from sidernipype.images.reading import MapFile, files_of
 from sidernipype.images.store import Store, read_maps
 from sidernipype.interfaces.base import (
     Directory,
@@ -61,7 +62,7 @@ class MakeMaps(Step):
     def compute(self, folder: Path) -> dict[str, Any]:
         prepare(Path(self.inputs.output_dir))
         for job in self.inputs.jobs:
-            run_job(job)
+            run_job(Job(**job))
         return {"out_files": [out["path"] for job in self.inputs.jobs for out in job["outputs"]]}
 
 
@@ -112,7 +113,7 @@ class CollectMaps(Step):
 
     def compute(self, folder: Path) -> dict[str, Any]:
         selection = self.given("selection") or self._select(folder)
-        files = files_of(selection.used)
+        files = selection.used.files
         state = digest([file_state(Path(path)) for file in files for path in file[:2] if path])
         content = {"selection": selection.to_json(), "state": state}
         return {
@@ -185,7 +186,7 @@ class MaskMaps(Step):
         if shared := self.given("store"):
             store = Store(Path(shared, "values"), load(Path(shared, "records.pickle")))
         else:
-            store = read_maps(files_of(selection.used), folder / "values", inputs.n_threads)
+            store = read_maps(selection.used.files, folder / "values", inputs.n_threads)
         selection, matrix = mask_maps(
             selection, store, own, self.given("mask_file"), inputs.published, inputs.n_threads
         )
@@ -228,7 +229,7 @@ class EncodeCovariates(Step):
             name: getattr(design, name)
             for name in ("people", "families", "experiments", "runs", "sites")
         }
-        table = pd.DataFrame({"path": analysis.maps["path"], **codes})
+        table = pd.DataFrame({"path": list(analysis.maps.path), **codes})
         table = table.join(pd.DataFrame(design.covariates).add_prefix("covariate"))
         return {
             "analysis_file": save(analysis, folder / "analysis.pickle"),

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from sidernipype._version import __version__
+from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.tables import to_tsv
 from sidernipype.outputs.report.page import Section, render
 from sidernipype.outputs.report.text import cautions
@@ -43,7 +44,7 @@ def description(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def write_results(
-    outcomes: list[Outcome], found: pd.DataFrame | None, settings: dict[str, Any], folder: Path
+    outcomes: list[Outcome], found: MapTable | None, settings: dict[str, Any], folder: Path
 ) -> list[str]:
     """Returns the cautions that the terminal should repeat."""
     analyses = [outcome.tables.analysis for outcome in outcomes]

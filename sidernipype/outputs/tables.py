@@ -11,7 +11,7 @@ import pandas as pd
 
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.analysis.steps import Results
-from sidernipype.datasets.maps import COLUMNS, IDENTITY, people_of
+from sidernipype.datasets.maps import IDENTITY, PUBLIC, MapTable
 from sidernipype.datasets.selection import Selection
 from sidernipype.evaluation import statistics
 from sidernipype.evaluation.crossval import mean_score
@@ -56,7 +56,7 @@ class Tables:
     def names(self) -> pd.Series:
         """Each target person's name, by their number."""
         maps = self.analysis.target_maps
-        names = people_of(maps) if maps["dataset"].nunique() > 1 else maps["subject"]
+        names = maps.people if maps.dataset.nunique() > 1 else maps.subject
         return names.groupby(self.people).first()
 
     def predicted(self, method: str) -> Array:
@@ -321,14 +321,14 @@ class Tables:
     @cached_property
     def predictions(self) -> pd.DataFrame:
         table = pd.concat(self._prediction_parts(), ignore_index=True)
-        table = table.assign(analysis=self.analysis.selection.name, condition=table["_label"])
+        table = table.assign(analysis=self.analysis.selection.name, condition=table["label"])
         columns = ["analysis", "method", "repeat", "fold", "path", "subject", "condition"]
         columns += ["predicted", "decision", "dataset", "session", "run", "trial", "probability"]
         conditions = self.analysis.selection.conditions
         return table[columns + [f"decision_{name}" for name in conditions if len(conditions) > 2]]
 
     def _prediction_parts(self) -> Iterator[pd.DataFrame]:
-        maps, classes = self.analysis.maps[[*COLUMNS, "_label"]], self.analysis.classes
+        maps, classes = self.analysis.maps.frame[[*PUBLIC, "label"]], self.analysis.classes
 
         def rows(
             which: pd.DataFrame, decisions: Array, factor: Any, **columns: Any
@@ -359,7 +359,7 @@ class Tables:
             if (final := self.results.finals.get(method)) and len(final.unlabelled):
                 known = held.decisions if self.analysis.options.adapt else held.single
                 factor = self._factor(method, known[0], np.ones(n, bool))
-                unlabelled = maps[maps["_label"] == ""]
+                unlabelled = maps[maps["label"].isna()]
                 yield rows(unlabelled, final.unlabelled, factor, method=method, repeat="", fold="")
 
     def _factor(self, method: str, decisions: Array, which: Array) -> float:
@@ -370,18 +370,19 @@ class Tables:
         return likelihood_factor(decisions[which], self.labels[which])
 
 
-def maps_table(found: pd.DataFrame | None, selections: list[Selection]) -> pd.DataFrame:
+def maps_table(found: MapTable | None, selections: list[Selection]) -> pd.DataFrame:
     """Every map found, the analyses that used it, and otherwise the reason why none did."""
-    seen = pd.concat([s.maps.assign(_analysis=s.name) for s in selections]).set_index("_found")
-    found = seen[~seen.index.duplicated()] if found is None else found
-    used = seen[seen["_reason"] == ""].groupby(level=0)["_analysis"].agg(", ".join)
-    reasons = seen.groupby(level=0)["_reason"].first().reindex(found.index)
-    reasons = reasons.fillna(found["_reason"].replace("", "its experiment is in no analysis"))
-    table = found[[c for c in found if not c.startswith("_")]].assign(
-        statistic=found["_stat"],
-        used=found.index.isin(used.index),
-        analyses=used,
-        reason=reasons.mask(found.index.isin(used.index), ""),
+    seen = MapTable.concat([selection.maps for selection in selections])
+    names = pd.Series(
+        [selection.name for selection in selections for _ in range(len(selection.maps))]
     )
-    right = table.assign(path=found["_right"])[found["_right"] != ""]
+    found = found or seen[~seen.found.duplicated()]
+    analyses = found.found.map(names.groupby(seen.found.where(seen.reason == "")).agg(", ".join))
+    reasons = found.found.map(seen.reason.groupby(seen.found).first())
+    reasons = reasons.fillna(found.reason.replace("", "its experiment is in no analysis"))
+    used = analyses.notna()
+    table = found.public.assign(
+        statistic=found.statistic, used=used, analyses=analyses, reason=reasons.mask(used, "")
+    )
+    right = table.assign(path=found.right)[found.right != ""]
     return pd.concat([table, right]).sort_values([*IDENTITY, "path"])

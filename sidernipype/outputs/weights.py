@@ -104,7 +104,7 @@ class ImageWriter:
 
     def _stem(self, contrast: str, desc: str, stat: str) -> Path:
         target = self.analysis.selection.target
-        spaces = sorted(set(self.analysis.target_maps["space"]) - {""})[:1]
+        spaces = sorted(set(self.analysis.target_maps.space) - {""})[:1]
         where = "".join(f"_space-{label}" for label in file_labels(spaces).values())
         name = f"task-{file_labels([target])[target]}{where}_contrast-{contrast}_desc-{desc.replace('-', '')}"
         return self.folder / f"{name}_stat-{stat}_statmap"
@@ -196,8 +196,8 @@ class ImageWriter:
                 "MeanImages": mean_files,
                 "Covariates": list(self.analysis.covariates),
                 "Set": [f"{self._stem(c, method, 'model').name}.json" for c in self.contrasts],
-                "Space": sorted(set(self.analysis.target_maps["space"]) - {""}),
-                "Statistic": next(filter(None, self.analysis.target_maps["_stat"]), None),
+                "Space": sorted(set(self.analysis.target_maps.space) - {""}),
+                "Statistic": next(filter(None, self.analysis.target_maps.statistic), None),
                 "TrainingSubjects": self.analysis.n_people,
                 "CrossValidated": scores,
             }

@@ -66,3 +66,7 @@ def stamp(path: str | Path) -> tuple[int, ...]:
 
 def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def sidecar_of(path: str | Path) -> Path:
+    return Path(path).with_name(Path(path).name.split(".")[0] + ".json")

@@ -105,7 +105,7 @@ def run_level(
             workflow.base_dir = str(work)
             graph = execute(workflow, plugin, arguments, _progress(workflow))
             if level != "group":
-                return f"{len(set(plan.maps['path']))} maps are ready; {folder} has those that had to be made."
+                return f"{len(set(plan.maps.path))} maps are ready; {folder} has those that had to be made."
             outputs = {
                 node.name: node.result.outputs
                 for node in graph

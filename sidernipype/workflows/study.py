@@ -9,8 +9,8 @@ from sidernipype.analysis.plan import Plan, make_plan, memory_of
 from sidernipype.config.options import Resources, build, names_of
 from sidernipype.config.resources import GB, Budget
 from sidernipype.config.study import load_study
+from sidernipype.datasets.jobs import Job
 from sidernipype.datasets.listed import LISTS
-from sidernipype.images.reading import files_of
 from sidernipype.outputs.folder import check_output
 from sidernipype.workflows.decoding import add_analysis
 from sidernipype.workflows.nodes import Workflow, identity, job, merged, quick
@@ -60,14 +60,14 @@ def build_workflow(plan: Plan, output_dir: Path, budget: Budget, name: str) -> W
     makers = []
     for number, jobs in enumerate(plan.jobs):
         memory = min(budget.memory, GB + max(_run_bytes(job) for job in jobs))
-        make = interfaces.MakeMaps(jobs=jobs, output_dir=output_dir)
+        make = interfaces.MakeMaps(jobs=list(map(asdict, jobs)), output_dir=output_dir)
         makers.append(
             (job(make, f"subject_{number}", "making a subject's maps", memory=memory), "out_files")
         )
     made = merged(workflow, "made", makers) if makers else None
     if not plan.analyses:
         return _list_maps(workflow, plan, made)
-    files = sorted({tuple(file) for file in files_of(plan.maps)})
+    files = sorted({tuple(file) for file in plan.maps.files})
     read = job(
         interfaces.ReadMaps(files=files), "read", f"reading {len(files)} maps", budget.threads
     )
@@ -94,15 +94,15 @@ def build_workflow(plan: Plan, output_dir: Path, budget: Budget, name: str) -> W
     return workflow
 
 
-def _run_bytes(job: dict[str, Any]) -> int:
+def _run_bytes(job: Job) -> int:
     """A GLM holds a few double-precision copies of its run."""
-    return 12 * Path(job["files"]["bold"]).stat().st_size if "bold" in job["files"] else 0
+    return 12 * Path(job.files["bold"]).stat().st_size if "bold" in job.files else 0
 
 
 def _list_maps(workflow: Workflow, plan: Plan, made: Any) -> Workflow:
-    maps = plan.maps[plan.maps["_stat"] == plan.maps["_stat"].max()]  # z rather than t or effect
+    maps = plan.maps[plan.maps.statistic == plan.maps.statistic.max()]  # z rather than t or effect
     listed = quick(
-        interfaces.ListMaps(**{field: list(maps[c]) for field, c in LISTS.items()}), "listed"
+        interfaces.ListMaps(**{field: list(maps.frame[c]) for field, c in LISTS.items()}), "listed"
     )
     if made:
         workflow.connect(made, "out", listed, "after")

@@ -1,1 +1,1 @@
-"""One file for each kind of input folder."""
+"""One file for each kind of results. It defines `READER`, and is found by being here."""

@@ -2,36 +2,45 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import nibabel as nib
 import numpy as np
 
-from sidernipype.datasets.folders import Folders, named_in
-from sidernipype.datasets.jobs import job_columns
-from sidernipype.datasets.maps import Row
+from sidernipype.datasets.jobs import Job
+from sidernipype.datasets.maps import Map
+from sidernipype.datasets.naming import FolderNames, named_in
+from sidernipype.datasets.reader import Folder, Reader
 from sidernipype.utils.errors import DataError
 from sidernipype.utils.files import require
 
 _FSL_TEMPLATE = "MNI152NLin6Asym"
 
 
-def feat_rows(folders: list[Path], root: Path) -> Iterator[Row]:
-    names = Folders(folders, root)
-    finished = [folder for folder in folders if any(folder.glob("stats/zstat*")) or _copes(folder)]
+def _recognise(folder: Folder) -> list[Path]:
+    return [path for path in folder.directories if path.suffix in (".feat", ".gfeat")]
+
+
+def _read(folders: list[Path], searched: Folder) -> Iterator[Map]:
+    names = FolderNames(folders, searched.root)
+    finished = {folder for folder in folders if any(folder.glob("stats/zstat*")) or _copes(folder)}
     # FEAT adds a + to the name of each rerun.
     latest = {
         _without_pluses(folder): folder for folder in sorted(finished, key=lambda f: len(f.name))
     }
     for folder in folders:
-        rerun = latest.get(_without_pluses(folder), folder)
         if folder not in finished:
-            reason = "FEAT did not finish: there is no z-map"
-            yield names.describe(folder) | {"path": str(folder), "condition": "", "_reason": reason}
+            yield replace(names.describe(folder), reason="FEAT did not finish: there is no z-map")
             continue
-        higher = _copes(folder) or (folder / "design.lev").exists()
-        reason = f"rerun as {rerun.name}" if rerun != folder else ""
-        for row in (_higher_level if higher else _first_level)(folder, names):
-            yield row | {"_stat": "z", "_reason": reason or row.get("_reason", "")}
+        rerun, higher = (
+            latest[_without_pluses(folder)],
+            _copes(folder) or (folder / "design.lev").exists(),
+        )
+        for found in (_higher_level if higher else _first_level)(folder, names):
+            reason = f"rerun as {rerun.name}" if rerun != folder else found.reason
+            yield replace(found, statistic="z", reason=reason)
 
 
 def _without_pluses(folder: Path) -> Path:
@@ -95,28 +104,27 @@ def is_native_zstat(path: str) -> bool:
     return _settings(folder).get("fmri(level)") == "1" and registration(folder) != {}
 
 
-def _first_level(folder: Path, names: Folders) -> Iterator[Row]:
+def _first_level(folder: Path, names: FolderNames) -> Iterator[Map]:
     settings, files, zstats = _settings(folder), registration(folder), _zstats(folder)
-    row = names.describe(
+    run = names.describe(
         folder, settings.get("feat_files(1)", ""), settings.get("fmri(outputdir)", "")
     )
     if files is None:
-        row["_problem"] = (
-            "has no registration to standard space. Run FEAT's registration, or drop it"
-        )
+        run.problem = "has no registration to standard space. Run FEAT's registration, or drop it"
     elif files:
         template = Path(settings.get("fmri(regstandard)", "MNI152")).name
-        row["space"] = _FSL_TEMPLATE if template.startswith("MNI152") else ""
+        run.space = _FSL_TEMPLATE if template.startswith("MNI152") else ""
     design = _text(folder / "design.con") if (folder / "design.con").exists() else ""
     titles = dict(re.findall(r'(?m)^/ContrastName(\d+)[ \t]+"?(.*?)"?[ \t]*$', design))
-    inputs = {**(files or {}), **{f"map{number}": path for number, path in zstats.items()}}
+    run.job = Job.of(
+        "feat", folder, (files or {}) | {f"map{n}": path for n, path in zstats.items()}
+    )
     for number in zstats:
         name = titles.get(str(number)) or settings.get(f"fmri(conname_real.{number})", "").strip()
-        job = job_columns("feat", folder, inputs, f"map{number}")
-        yield row | job | {"path": str(folder), "condition": name or f"zstat{number}"}
+        yield replace(run, condition=name or f"zstat{number}", item=f"map{number}")
 
 
-def _higher_level(folder: Path, names: Folders) -> Iterator[Row]:
+def _higher_level(folder: Path, names: FolderNames) -> Iterator[Map]:
     for cope in _copes(folder) or [folder]:
         settings = _settings(cope) or _settings(folder)
         weights = _matrix(cope / "design.con") @ np.linalg.pinv(_matrix(cope / "design.mat"))
@@ -126,22 +134,15 @@ def _higher_level(folder: Path, names: Folders) -> Iterator[Row]:
         for number, path in _zstats(cope).items():
             own = weights[number - 1]
             used = [text for text, weight in zip(lower, own) if abs(weight) > 1e-6 * abs(own).max()]
-            row = _combined(folder, names, used, lower)
+            found = _combined(folder, names, used, lower)
             if (own < -1e-6 * abs(own).max()).any():
-                row["_reason"] = "a difference between runs or people, not a map of one subject"
-            yield (
-                row
-                | job_columns("feat", path, {"map": path}, "map")
-                | {
-                    "path": str(path),
-                    "condition": name or cope.stem,
-                    "space": row["space"] or _template_of(path),
-                    "_level": "higher",
-                }
-            )
+                found.reason = "a difference between runs or people, not a map of one subject"
+            found.job, found.item = Job.of("feat", path, {"map": path}), "map"
+            found.space = found.space or _template_of(path)
+            yield replace(found, path=str(path), condition=name or cope.stem, level="higher")
 
 
-def _combined(folder: Path, names: Folders, used: list[str], lower: list[str]) -> Row:
+def _combined(folder: Path, names: FolderNames, used: list[str], lower: list[str]) -> Map:
     """A higher-level map has the entities that all the runs in it share, whatever its own name."""
     entities = [named_in(text) for text in used]
     if (
@@ -150,28 +151,27 @@ def _combined(folder: Path, names: Folders, used: list[str], lower: list[str]) -
     ):
         for found, text in zip(entities, used):  # no sub- anywhere: each person has a folder
             found.setdefault("subject", Path(text).parent.name)
-    shared = (
-        {k: v for k, v in entities[0].items() if all(e.get(k) == v for e in entities)}
-        if used
-        else {}
-    )
-    row = names.describe(folder) | {"run": ""}
-    row |= {name: shared[name] for name in ("session", "experiment", "space") if name in shared}
+    shared = dict(set.intersection(*(set(found.items()) for found in entities))) if used else {}
+    known: dict[str, Any] = {
+        key: shared[key] for key in ("session", "experiment", "space") if key in shared
+    }
+    combined = replace(names.describe(folder), run="", **known)
     if "subject" in shared:
-        row["subject"] = f"sub-{shared['subject']}"
+        combined.subject = f"sub-{shared['subject']}"
     elif any("subject" in found for found in entities):
-        row |= {
-            "subject": "",
-            "_reason": "a contrast that spans people is not a map of one subject",
-        }
-    return row
+        combined.subject, combined.reason = (
+            "",
+            "a contrast that spans people is not a map of one subject",
+        )
+    return combined
 
 
 def _template_of(path: Path) -> str:
     """FSL's template, if the image has its grid; a faked registration leaves any other."""
-    import nibabel as nib
-
     try:
         return _FSL_TEMPLATE if nib.load(path).shape[:3] in [(91, 109, 91), (182, 218, 182)] else ""  # type: ignore[attr-defined]
     except Exception:  # reported, with any other broken file, if it is selected
         return ""
+
+
+READER = Reader("FEAT", _recognise, _read)

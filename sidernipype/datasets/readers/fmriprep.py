@@ -1,18 +1,20 @@
 """Preprocessed runs, as fMRIPrep lays them out, with their events from the raw dataset."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from sidernipype.config.options import Inputs
-from sidernipype.datasets.jobs import job_columns
-from sidernipype.datasets.maps import Row, unify_spellings
-from sidernipype.datasets.readers.statmaps import identify, parse_entities
+from sidernipype.datasets.entities import identified, parse_entities
+from sidernipype.datasets.jobs import Job
+from sidernipype.datasets.layouts import query
+from sidernipype.datasets.maps import Map
+from sidernipype.datasets.reader import Folder, Reader
 from sidernipype.datasets.tables import as_numbers, read_table
+from sidernipype.datasets.tidying import unify_spellings
 from sidernipype.utils.errors import DataError, UserError
 from sidernipype.utils.files import read_json
 from sidernipype.utils.names import number_key
@@ -33,51 +35,65 @@ def read_events(path: str | Path) -> pd.DataFrame:
     return usable.sort_values(["onset", "trial_type"]).reset_index(drop=True)
 
 
-class _RawFiles:
-    """The raw dataset's events and sidecars, and BIDS inheritance among them."""
-
-    def __init__(self, root: Path) -> None:
-        from bids import BIDSLayout, BIDSLayoutIndexer
-
-        indexer = BIDSLayoutIndexer(validate=False, index_metadata=False)
-        layout = BIDSLayout(root, validate=False, indexer=indexer)
-        self.files: dict[tuple, list[tuple[dict[str, str], Path]]] = defaultdict(list)
-        for suffix, extension in (("events", ".tsv"), ("bold", ".json")):
-            for name in layout.get(suffix=suffix, extension=extension, return_type="filename"):
-                path = Path(name)
-                if "derivatives" not in path.relative_to(layout.root).parts:
-                    entities = _of_run(parse_entities(path, Path(layout.root)))
-                    self.files[suffix, entities.get("subject")].append((entities, path))
-
-    def inherited(self, suffix: str, run: dict[str, str]) -> list[Path]:
-        """The files that apply to a run, the most particular last."""
-        candidates = self.files[suffix, None] + self.files[suffix, run["subject"]]
-        fitting = [(len(e), path) for e, path in candidates if e.items() <= _of_run(run).items()]
-        return [path for _, path in sorted(fitting)]
+def _recognise(folder: Folder) -> list[Path]:
+    runs = folder.query(suffix="bold", extension=[".nii", ".nii.gz"])
+    return [path for path in runs if re.fullmatch(r"sub-.*_desc-preproc_bold\.nii.*", path.name)]
 
 
-def _of_run(entities: dict[str, str]) -> dict[str, str]:
-    return {k: number_key(v) if k == "run" else v for k, v in entities.items() if k in _OF_A_RUN}
-
-
-def run_rows(files: list[Path], root: Path, raw_root: Path, inputs: Inputs) -> Iterator[Row]:
-    """A row for each condition, or each trial, of each preprocessed run."""
-    raw = _RawFiles(raw_root)
+def _read(files: list[Path], folder: Folder) -> Iterator[Map]:
+    """A map for each condition, or each trial, of each preprocessed run."""
+    raw = _RawDataset(folder)
     for bold in files:
-        entities = parse_entities(bold, root)
-        if "subject" not in entities:
-            continue
+        entities = parse_entities(bold, folder.root)
         entities.pop("desc", None)
-        row = identify(entities) | {"path": str(bold), "condition": "", "_stat": "z"}
-        row["space"] = row["space"] or "func"
-        if not (events := raw.inherited("events", entities)):
-            yield row | {"_reason": f"the run has no events.tsv in {raw_root}"}
+        run = identified(bold, entities, statistic="z")
+        run.space = run.space or "func"
+        if not (events := raw.events(bold)):
+            yield replace(run, reason=f"the run has no events.tsv in {folder.raw_root}")
             continue
         try:
-            sidecars = [*raw.inherited("bold", entities), *_beside(bold, "_bold", "_bold.json")]
-            yield from _conditions(row, bold, events[-1], _timing(bold, sidecars), inputs)
+            yield from _conditions(run, bold, events, _timing(bold, raw), folder.inputs)
         except UserError as error:
-            yield row | {"_problem": f"cannot be modelled: {error}".rstrip(".")}
+            yield replace(run, problem=f"cannot be modelled: {error}".rstrip("."))
+
+
+class _RawDataset:
+    """The raw files that apply to a preprocessed run."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder, self.layout = folder, folder.layouts.of(folder.raw_root)
+        self.root = Path(self.layout.root)
+        events = query(self.layout, self.root, suffix="events", extension=".tsv")
+        self._events = {_of_run(path, self.root): path for path in events}
+
+    def events(self, bold: Path) -> Path | None:
+        own = self._events.get(_of_run(bold, self.folder.root))
+        return own or next(iter(self.inherited(bold, "events", ".tsv")), None)
+
+    def inherited(self, bold: Path, suffix: str, extension: str) -> list[Path]:
+        """The files that a run inherits, the most particular first."""
+        place = self.root / bold.relative_to(self.folder.root)
+        subject = self.layout.parse_file_entities(str(place)).get("subject")
+        wanted = {
+            "suffix": suffix,
+            "extension": extension,
+            "subject": [subject, None],
+            "scope": "self",
+        }
+        nearest = self.layout.get_nearest(
+            place, strict=False, all_=True, full_search=True, **wanted
+        )
+        # PyBIDS also offers files that have an entity which the run lacks. Those do not apply.
+        run, found = (
+            _of_run(bold, self.folder.root),
+            {Path(p): _of_run(Path(p), self.root) for p in nearest},
+        )
+        return sorted((p for p in found if found[p] <= run), key=lambda p: -len(found[p]))
+
+
+def _of_run(path: Path, root: Path) -> frozenset[tuple[str, str]]:
+    entities = parse_entities(path, root).items()
+    return frozenset((k, number_key(v) if k == "run" else v) for k, v in entities if k in _OF_A_RUN)
 
 
 def _beside(bold: Path, cut_at: str, ending: str) -> list[Path]:
@@ -85,8 +101,10 @@ def _beside(bold: Path, cut_at: str, ending: str) -> list[Path]:
     return [path] if path.exists() or path.is_symlink() else []
 
 
-def _timing(bold: Path, sidecars: list[Path]) -> dict[str, float]:
-    metadata: dict[str, Any] = {k: v for path in sidecars for k, v in read_json(path).items()}
+def _timing(bold: Path, raw: _RawDataset) -> dict[str, float]:
+    metadata = next(map(read_json, _beside(bold, "_bold", "_bold.json")), {})
+    for sidecar in [] if "RepetitionTime" in metadata else raw.inherited(bold, "bold", ".json"):
+        metadata = read_json(sidecar) | metadata
     if not isinstance(t_r := metadata.get("RepetitionTime"), int | float) or t_r <= 0:
         raise DataError(f"No sidecar of {bold.name} gives a RepetitionTime. Add it.")
     # Slice-time correction moves each volume to StartTime, within its repetition.
@@ -94,8 +112,8 @@ def _timing(bold: Path, sidecars: list[Path]) -> dict[str, float]:
 
 
 def _conditions(
-    row: Row, bold: Path, events_file: Path, timing: dict[str, float], inputs: Inputs
-) -> Iterator[Row]:
+    run: Map, bold: Path, events_file: Path, timing: dict[str, float], inputs: Inputs
+) -> Iterator[Map]:
     masks = [
         p for end in ("", ".gz") for p in _beside(bold, "_desc-", f"_desc-brain_mask.nii{end}")
     ]
@@ -110,10 +128,13 @@ def _conditions(
     model = {name: getattr(inputs, name) for name in ("confounds", "smoothing_fwhm", "per_trial")}
     types = read_events(events_file)["trial_type"]
     if types.empty:
-        yield row | {"_reason": "the run has no trial with a type"}
+        yield replace(run, reason="the run has no trial with a type")
     types = unify_spellings(types, pd.Series(types.index))
     groups = types.groupby(types.index if inputs.per_trial else types).groups
+    run.job = Job.of("glm", bold, files, **timing, **model)
     for trials in groups.values():
-        job = job_columns("glm", bold, dict(files), list(map(int, trials)), **timing, **model)
         trial = str(trials[0] + 1) if inputs.per_trial else ""
-        yield row | job | {"condition": types[trials[0]], "trial": trial}
+        yield replace(run, condition=types[trials[0]], trial=trial, item=list(map(int, trials)))
+
+
+READER = Reader("runs", _recognise, _read, last_resort=True)

@@ -1,32 +1,35 @@
 """SPM first-level folders: t-contrasts, which become z-maps, and each run's betas."""
 
+import os
 import re
 import warnings
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from sidernipype.datasets.folders import Folders
-from sidernipype.datasets.jobs import job_columns
-from sidernipype.datasets.maps import Row
+from sidernipype.datasets.jobs import Job
+from sidernipype.datasets.maps import Map
+from sidernipype.datasets.naming import FolderNames
+from sidernipype.datasets.reader import Folder, Reader
 from sidernipype.utils.errors import DataError
 from sidernipype.utils.files import require
 
 
-def spm_rows(folders: list[Path], root: Path) -> Iterator[Row]:
-    names = Folders(folders, root)
+def _recognise(folder: Folder) -> list[Path]:
+    return [path for path in folder.directories if os.path.lexists(f"{path}/SPM.mat")]
+
+
+def _read(folders: list[Path], searched: Folder) -> Iterator[Map]:
+    names = FolderNames(folders, searched.root)
     for folder in folders:
         try:
-            yield from _rows(folder, names)
+            yield from _maps(folder, names)
         except (DataError, FileNotFoundError) as error:
             problem = str(error).removeprefix(f"{folder / 'SPM.mat'} ").rstrip(".")
-            yield names.describe(folder) | {
-                "path": str(folder / "SPM.mat"),
-                "condition": "",
-                "_problem": problem,
-            }
+            yield replace(names.describe(folder), path=str(folder / "SPM.mat"), problem=problem)
 
 
 def _load(path: Path) -> dict[str, Any]:
@@ -45,14 +48,15 @@ def _texts(value: Any) -> list[str]:
     return [" ".join(str(item).split()) for item in np.atleast_1d(value)]
 
 
-def _rows(folder: Path, names: Folders) -> Iterator[Row]:
+def _maps(folder: Path, names: FolderNames) -> Iterator[Map]:
     model = _load(folder / "SPM.mat")
     scans = _texts(model.get("xY", {}).get("P", ""))
-    row = names.describe(folder, *scans[:1]) | {"path": str(folder), "run": ""}
+    whole = replace(names.describe(folder, *scans[:1]), run="")
     if "Sess" not in model or "erdf" not in model["xX"]:
-        yield row | {"condition": "", "_reason": "not an estimated first-level model"}
+        yield replace(whole, reason="not an estimated first-level model")
         return
-    own_run = names.describe(folder)["run"]  # one model for each run, in a folder named after it
+    # Some labs fit a model for each run, in a folder that is named after it.
+    own_run = names.describe(folder).run
     found = []
     contrasts = model["xCon"] if isinstance(model.get("xCon"), dict) else {"name": [], "STAT": []}
     for number, (name, stat) in enumerate(
@@ -71,9 +75,12 @@ def _rows(folder: Path, names: Folders) -> Iterator[Row]:
     for stem, *_ in found:
         images = [folder / f"{stem}.{end}" for end in ("nii", "nii.gz", "img")]
         files[stem] = next((p for p in images if p.exists() or p.is_symlink()), None)
+    whole.job = Job.of("spm", folder, files, dof=float(model["xX"]["erdf"]))
     for stem, stat, name, run in found:
-        job = job_columns("spm", folder, files, stem, dof=float(model["xX"]["erdf"]))
-        absent = (
-            {} if files[stem] else {"_reason": f"SPM.mat lists {stem}, but its image is missing"}
+        reason = "" if files[stem] else f"SPM.mat lists {stem}, but its image is missing"
+        yield replace(
+            whole, condition=name, run=own_run or run, statistic=stat, item=stem, reason=reason
         )
-        yield row | job | absent | {"condition": name, "run": own_run or run, "_stat": stat}
+
+
+READER = Reader("SPM", _recognise, _read)

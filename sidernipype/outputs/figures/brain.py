@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray as Array
 from PIL import Image
 
+from sidernipype.datasets.maps import MapFile
 from sidernipype.images.grids import Volume
-from sidernipype.images.reading import MapFile, read_map
+from sidernipype.images.reading import read_map
 
 _MNI_BOX = np.array([[-78.0, -112, -72], [78, 78, 86]])
 _NEGATIVE, _POSITIVE = np.array([33, 102, 172]), np.array([202, 0, 32])

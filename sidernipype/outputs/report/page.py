@@ -108,27 +108,27 @@ class Section:
     def used(self) -> pd.DataFrame:
         maps = self.tables.analysis.maps
         labels = (
-            maps["_label"]
-            if self.selection.conditions
-            else maps["_label"].mask(maps["_label"] != "", "a number")
+            maps.label if self.selection.conditions else maps.label.mask(maps.labelled, "a number")
         )
         keys = {
-            "role": np.where(maps["_source"] == "", "target", "source"),
-            "label": labels.replace("", "unlabelled"),
+            "role": np.where(maps.source == "", "target", "source"),
+            "label": labels.fillna("unlabelled"),
         }
-        groups = maps.assign(**keys).groupby(["role", "dataset", "experiment", "label"], sort=False)
+        groups = maps.frame.assign(**keys).groupby(
+            ["role", "dataset", "experiment", "label"], sort=False
+        )
         return groups.agg(subjects=("subject", "nunique"), maps=("path", "size")).reset_index()
 
     @property
     def left_out(self) -> pd.DataFrame:
-        maps = self.selection.maps[self.selection.maps["_reason"] != ""]
+        maps = self.selection.maps[self.selection.maps.reason != ""]
 
         def examples(paths: pd.Series) -> str:
             return ", ".join(Path(path).name for path in sorted(set(paths))[:3]) + ", …" * (
                 paths.nunique() > 3
             )
 
-        groups = maps.assign(reason=maps["_reason"]).groupby("reason")["path"]
+        groups = maps.frame.groupby("reason")["path"]
         return groups.agg(maps="size", files=examples).reset_index()
 
     @property

@@ -3,12 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-import pandas as pd
-
 from sidernipype._version import __version__
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.datasets.covariates import site_table
 from sidernipype.datasets.families import family_column, family_names
+from sidernipype.images.screening import FAR
 from sidernipype.learning.method import Paper
 from sidernipype.learning.registry import METHODS
 from sidernipype.outputs.tables import FORCED_CHOICE, Tables
@@ -245,28 +244,27 @@ def cautions(tables: Tables) -> Iterator[str]:
         empty := set(tables.regions["region"][tables.regions["voxels"] == 0])
     ):
         yield f"{len(empty)} of the regions are empty within the mask, and have no score: {joined(sorted(empty)[:10])}."
-    if n := int((analysis.maps["_label"] == "").sum()):
+    if n := int((~analysis.maps.labelled).sum()):
         how = (
             "adapting to each person"
             if analysis.options.adapt
             else "one by one, so the single-map score applies"
         )
         yield f"{n} unlabelled maps were predicted, {how}. They are in predictions.tsv."
-    if n := int(analysis.selection.maps["_reason"].str.startswith("the map is empty").sum()):
+    if n := int(analysis.selection.maps.reason.str.startswith("the map is empty").sum()):
         yield f"{n} empty maps were left out. They are named in maps.tsv."
 
 
 def _about_subjects(analysis: Analysis) -> Iterator[str]:
     """Subjects who are alike, far from the rest or related, and a site that was taken out."""
     maps, options = analysis.maps, analysis.options
-    alike, far = (maps.get(mark, pd.Series("", maps.index)) for mark in ("_alike", "_far"))
-    names, stated = maps["subject"], family_names(maps, options)
-    if maps["dataset"].nunique() > 1:
-        names = maps["dataset"] + "/" + names
+    names, stated = maps.subject, family_names(maps, options)
+    if maps.dataset.nunique() > 1:
+        names = maps.dataset + "/" + names
     groups = [
         joined(sorted(set(names[rows])))
-        for key, rows in maps.groupby(alike).indices.items()
-        if key and (stated[rows].nunique() > 1 or not stated[rows].all())
+        for key, rows in maps.frame.groupby("alike").groups.items()
+        if key >= 0 and (stated[rows].nunique() > 1 or not stated[rows].all())
     ]
     if groups:
         action = "Each group was kept in one fold, and permuted as one."
@@ -276,7 +274,11 @@ def _about_subjects(analysis: Analysis) -> Iterator[str]:
             "These subjects’ maps are far more alike than any others’, as if of twins or of one person "
             f"under two labels: {'; '.join(groups)}. {action}"
         )
-    if len(outliers := (names + " (" + far + " times)")[far != ""].unique()):
+    if len(
+        outliers := (names + maps.distance.map(" ({:.1f} times)".format))[
+            maps.distance > FAR
+        ].unique()
+    ):
         yield (
             f"These subjects lie much further from the median map than the others: {joined(outliers)}. "
             "Check their maps." + " sider gave them less weight." * analysis.preset.robust_scaling

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from sidernipype.datasets.maps import Row
+from sidernipype.datasets.maps import Map
 
 _START = r"(?<![A-Za-z0-9])"
 _PATTERNS = {
@@ -23,7 +23,7 @@ def named_in(text: str) -> dict[str, str]:
     return {name: hits[-1][hits[-1].lastindex or 0] for name, hits in found.items() if hits}
 
 
-class Folders:
+class FolderNames:
     """Identifies each of a set of result folders below `root`."""
 
     def __init__(self, folders: list[Path], root: Path) -> None:
@@ -31,7 +31,7 @@ class Folders:
         parents = [folder.parent if folder != root else root for folder in folders]
         self.shared = Path(os.path.commonpath(parents or [root]))
 
-    def describe(self, folder: Path, *recorded: str) -> Row:
+    def describe(self, folder: Path, *recorded: str) -> Map:
         """By its path, then by the paths that the tool recorded, then by guessing from its name."""
         found: dict[str, str] = {}
         for text in recorded[::-1]:
@@ -41,15 +41,16 @@ class Folders:
         label, visit = (f"sub-{subject}", "") if subject else self._guess_subject(folder)
         rest = _bare(folder.name.replace(label, ""))
         number = re.search(r"\d*$", rest)
-        return {
-            "subject": label,
-            "session": found.get("session", visit),
-            "experiment": found.get("experiment", re.sub(r"[\W\d_]+$", "", rest)),
-            "run": found.get("run", number[0] if number else ""),
-            "space": found.get("space", ""),
-            "_variant": f"model-{found['model']}" if "model" in found else "",
-            "_entities": {"model": found.get("model", "")},
-        }
+        return Map(
+            str(folder),
+            label,
+            session=found.get("session", visit),
+            experiment=found.get("experiment", re.sub(r"[\W\d_]+$", "", rest)),
+            run=found.get("run", number[0] if number else ""),
+            space=found.get("space", ""),
+            variant=f"model-{found['model']}" if "model" in found else "",
+            entities={"model": found.get("model", "")},
+        )
 
     def _guess_subject(self, folder: Path) -> tuple[str, str]:
         """The first folder that differs among the results and is more than a run or a session.
