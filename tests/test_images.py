@@ -20,9 +20,14 @@ from helpers import (
     write_maps,
     write_table,
 )
+from nilearn.reporting import get_clusters_table
+from scipy.ndimage import gaussian_filter
 
 from sidernipype import apply_model
 from sidernipype.images import store
+from sidernipype.images.grids import Volume
+from sidernipype.images.peaks import peaks
+from sidernipype.images.resampling import sampler
 
 
 @pytest.fixture
@@ -241,3 +246,32 @@ def test_a_real_cifti_file_with_named_rows(shared):
     grid, values = store.read_map(store.MapFile(str(path), row=image.header.get_axis(0).name[3]))
     np.testing.assert_allclose(values, np.nan_to_num(image.get_fdata()[3]), rtol=1e-6)
     assert grid.axis == image.header.get_axis(1)
+
+
+@pytest.mark.parametrize("shift", [0.3, 0.7, 500])
+def test_interpolation_ignores_voxels_with_no_data(shift):
+    values = np.full(SHAPE, 7, np.float32)
+    values[4:] = 0
+    source, target = (
+        Volume.of(nib.Nifti1Image(values, AFFINE + 4 * s * np.eye(4, k=3))) for s in (0, shift)
+    )
+    found = sampler(source, target, np.arange(target.size), "")(values.ravel("F"))
+    expected = 7 * (np.arange(SHAPE[0]) + shift < 3.5)
+    np.testing.assert_allclose(
+        target.unravel(found), np.tile(expected, (*SHAPE[:0:-1], 1)).T, atol=1e-5
+    )
+
+
+def test_peaks_equal_nilearns_on_the_whole_image():
+    values = gaussian_filter(np.random.default_rng(0).normal(size=(20, 22, 18)), 1)
+    image, cut = nib.Nifti1Image(values, AFFINE), 2 * values.std()
+    flat = values.ravel("F")
+    ours = peaks(
+        flat, np.where(abs(flat) > cut, 0.01, 1), Volume.of(image), np.arange(flat.size), 999
+    )
+    theirs = get_clusters_table(image, cut, two_sided=True).query("`Cluster Size (mm3)` != ''")
+    theirs = theirs.sort_values("Peak Stat", key=abs, ascending=False).iloc[:, 1:].astype(float)
+    assert len(ours) > 20
+    np.testing.assert_allclose(
+        ours[["x", "y", "z", "value", "size"]] * [1, 1, 1, 1, 64], theirs, 1e-6
+    )

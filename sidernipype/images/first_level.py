@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from typing import Any
 
+import nibabel as nib
 import numpy as np
 import pandas as pd
 
@@ -35,7 +36,6 @@ def z_maps(
     files: dict[str, str], settings: dict[str, Any], items: list[list[int]]
 ) -> Iterator[Any]:
     """One image for each item: the numbers of the trials that share a regressor."""
-    import nibabel as nib
     from nilearn.glm.first_level import FirstLevelModel
 
     bold: Any = nib.load(files["bold"])

@@ -1,6 +1,5 @@
 """Where a map's values lie: a volume's voxels, or a surface's vertices. Values are always flat."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,10 +7,9 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 from isal import igzip
-from nibabel.affines import apply_affine
+from nibabel.affines import apply_affine, from_matvec
 from numpy.typing import NDArray as Array
 
-from sidernipype.utils.errors import DataError
 from sidernipype.utils.files import write_bytes
 
 #: Affines that differ by rounding put a voxel within this distance of the same place.
@@ -37,6 +35,18 @@ class Volume:
     def size(self) -> int:
         return int(np.prod(self.shape))
 
+    def unravel(self, values: Array) -> Array:
+        """Flat values as a 3D array."""
+        return values.reshape(self.shape, order="F")
+
+    def image(self, values: Array) -> nib.Nifti1Image:
+        return nib.Nifti1Image(self.unravel(values), self.affine)
+
+    def box(self, first: Array, last: Array) -> "Volume":
+        """The grid from one voxel to another, either of which may lie beyond this grid's edge."""
+        affine = self.affine @ from_matvec(np.eye(3), first)
+        return Volume(tuple((last - first + 1).tolist()), tuple(affine.ravel().tolist()))
+
     def voxels(self, index: Array) -> Array:
         return np.column_stack(np.unravel_index(index, self.shape, order="F"))
 
@@ -54,9 +64,7 @@ class Volume:
         )
 
     def save(self, values: Array, stem: Path) -> list[Path]:
-        image = nib.Nifti1Image(
-            values.astype(np.float32).reshape(self.shape, order="F"), self.affine
-        )
+        image = self.image(values.astype(np.float32))
         image.header.set_xyzt_units("mm")
         content = igzip.compress(image.to_bytes(), compresslevel=1, mtime=0)
         return [write_bytes(Path(f"{stem}.nii.gz"), content)]
@@ -107,47 +115,3 @@ class Grayordinates:
 
 
 Grid = Volume | Surface | Grayordinates
-
-
-def interpolate(values: Array, grid: Volume, voxels: Array) -> Array:
-    """Trilinear interpolation at (n, 3) voxel coordinates; zero outside the field of view."""
-    from scipy.ndimage import map_coordinates
-
-    volume = values.reshape(grid.shape, order="F")
-    return map_coordinates(volume, voxels.T, order=1, mode="grid-constant")
-
-
-def sampler(
-    source: Grid, target: Grid, index: Array, name: object, *, nearest: bool = False
-) -> Callable[[Array], Array]:
-    """A function from values on `source` to values at `index` of `target`. Zero means no data.
-
-    Interpolation averages only the neighbours that have data, and needs them to be the majority.
-    """
-    if not (isinstance(source, Volume) and isinstance(target, Volume)):
-        if source != target and getattr(source, "sizes", 0) != getattr(target, "sizes", 1):
-            raise DataError(
-                f"{name} is not on the same surface or in the same format as the target's maps "
-                f"({source.size} values against {target.size}). Resample it to theirs."
-            )
-        return lambda values: values[index]
-    if source == target:
-        return lambda values: values[index]
-    voxels = apply_affine(np.linalg.inv(source.affine), target.positions(index))
-    if nearest or target.shares_lattice(source):
-        whole = np.floor(voxels + 0.5).astype(int)
-        inside = ((whole >= 0) & (whole < source.shape)).all(axis=1)
-        flat = np.ravel_multi_index(tuple(whole.T), source.shape, mode="clip", order="F")
-        return lambda values: values[flat] * inside
-    near = np.flatnonzero(((voxels > -1) & (voxels < source.shape)).all(axis=1))
-    voxels = voxels[near]
-
-    def resample(values: Array) -> Array:
-        covered = interpolate((values != 0).astype(np.float32), source, voxels)
-        result = np.zeros(len(index), np.float32)
-        result[near] = (
-            interpolate(values, source, voxels) * (covered >= 0.5) / np.maximum(covered, 0.5)
-        )
-        return result
-
-    return resample

@@ -13,9 +13,10 @@ from numpy.typing import NDArray as Array
 from sidernipype.datasets.maps import MapFile, MapTable
 from sidernipype.datasets.selection import Selection
 from sidernipype.images import screening
-from sidernipype.images.grids import Grid, Surface, Volume, sampler
+from sidernipype.images.grids import Grid, Surface, Volume
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.reading import read_map
+from sidernipype.images.resampling import sampler
 from sidernipype.images.store import Store
 from sidernipype.utils.errors import DataError, UserError, listing, raise_together
 from sidernipype.utils.threads import in_order
@@ -150,7 +151,7 @@ def find_mask(
     for file, code in zip(files, codes):
         covered = store.covered(file)
         same = store.records[file].grid == grid
-        by_group[code] += covered if same else sampler_for(file)(covered.astype(np.float32)) > 0
+        by_group[code] += covered if same else sampler_for(file)(covered * np.float32(100)) > 0
     counts = by_group.sum(axis=0)
     possible, keep = counts > 0, counts > len(files) / 2
     if mask is not None:

@@ -10,8 +10,8 @@ import pandas as pd
 
 from sidernipype.datasets.choosing import NATIVE_SPACES
 from sidernipype.datasets.maps import MapFile
-from sidernipype.images.grids import sampler
 from sidernipype.images.reading import read_map
+from sidernipype.images.resampling import sampler
 from sidernipype.utils.errors import DataError, UsageError, UserError, listing, raise_together
 from sidernipype.utils.files import read_json, sidecar_of
 from sidernipype.utils.names import space_in, subject_key

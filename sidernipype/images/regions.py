@@ -1,10 +1,9 @@
-"""Sets of the mask's voxels: an atlas's regions, a searchlight's spheres, and clusters."""
+"""Sets of the mask's voxels: an atlas's regions, and a searchlight's spheres."""
 
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray as Array
 
 from sidernipype.datasets.tables import read_table
@@ -84,30 +83,3 @@ def spheres(grid: Grid, index: Array, radius: float, centres: slice, batch: int)
         lookup[tuple((voxels[start : start + batch, None] + offsets).T)].T
         for start in range(0, len(voxels), batch)
     )
-
-
-def peaks(values: Array, p_values: Array, grid: Grid, index: Array, most: int = 50) -> pd.DataFrame:
-    """The peak of each cluster with p ≤ 0.05; on a surface, the strongest such vertices."""
-    significant = p_values <= 0.05
-    clusters = np.arange(len(index))
-    if isinstance(grid, Volume) and significant.any():
-        from scipy.ndimage import label
-
-        signs = np.zeros(grid.size)
-        signs[index] = np.sign(values) * significant
-        positive, negative = (
-            label(signs.reshape(grid.shape[::-1]) == s)[0].ravel() for s in (1, -1)
-        )
-        clusters = (positive - negative)[index]
-    table = pd.DataFrame({"cluster": clusters, "value": values, "p_fwe": p_values})[significant]
-    table = table.assign(size=table.groupby("cluster")["value"].transform("size"))
-    table = (
-        table.sort_values("value", key=abs, ascending=False).drop_duplicates("cluster").head(most)
-    )
-    where = index[table.index.to_numpy()]
-    place = (
-        dict(zip("xyz", grid.positions(where).T.round(1)))
-        if isinstance(grid, Volume)
-        else {"vertex": where}
-    )
-    return table.assign(**place)[[*place, "value", "p_fwe", "size"]].reset_index(drop=True)

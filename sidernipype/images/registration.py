@@ -9,8 +9,9 @@ from fsl.data.image import Image
 from fsl.transform import fnirt, nonlinear
 from nibabel.affines import apply_affine
 from numpy.typing import NDArray as Array
+from scipy.ndimage import map_coordinates
 
-from sidernipype.images.grids import Volume, interpolate
+from sidernipype.images.grids import Volume
 
 
 def to_standard(
@@ -42,7 +43,9 @@ def to_standard(
 
     def move(values: Array) -> Array:
         moved = np.zeros(grid.size, np.float32)
-        moved[inside] = interpolate(values, native_grid, voxels)
+        moved[inside] = map_coordinates(
+            native_grid.unravel(values), voxels.T, order=1, mode="nearest"
+        )
         return moved
 
     return grid, move

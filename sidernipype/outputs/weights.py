@@ -14,7 +14,7 @@ from sidernipype.evaluation.permutations import p_values
 from sidernipype.images.grids import Grid
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.model import FORMAT_VERSION
-from sidernipype.images.regions import peaks
+from sidernipype.images.peaks import peaks
 from sidernipype.learning.arrays import Array
 from sidernipype.learning.registry import METHODS
 from sidernipype.outputs.tables import Tables

@@ -2,18 +2,17 @@
 
 import base64
 import io
-from functools import cache
-from importlib.util import find_spec
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
+import nibabel as nib
 import numpy as np
+from nilearn.datasets import load_mni152_template
 from numpy.typing import NDArray as Array
 from PIL import Image
 
-from sidernipype.datasets.maps import MapFile
 from sidernipype.images.grids import Volume
-from sidernipype.images.reading import read_map
+from sidernipype.images.resampling import sampler
 
 _MNI_BOX = np.array([[-78.0, -112, -72], [78, 78, 86]])
 _NEGATIVE, _POSITIVE = np.array([33, 102, 172]), np.array([202, 0, 32])
@@ -28,15 +27,6 @@ def _png(pixels: Array) -> str:
     return data_uri(buffer.getvalue(), "image/png")
 
 
-@cache
-def _template() -> tuple[Any, Array]:
-    """Read from nilearn's folder: importing nilearn would take longer than the whole report."""
-    spec: Any = find_spec("nilearn")
-    return read_map(
-        MapFile(str(next(Path(spec.origin).parent.glob("datasets/data/mni_icbm152_t1_*"))))
-    )
-
-
 def top_percent(values: Array) -> Array:
     return values * (np.abs(values) >= np.quantile(np.abs(values), 0.99))
 
@@ -49,31 +39,20 @@ class Brain:
         self.origin, extent = points.min(axis=0), np.ptp(points, axis=0)
         self.step = max(2.0, extent.max() / 110)
         self.shape = (extent / self.step).astype(int) + 1
-        lookup = np.full(grid.size + 1, len(index))
-        lookup[index] = np.arange(len(index))
-        self._positions = lookup[self._nearest(grid)]
-        template, values = _template()
-        anatomy = np.append(values, 0)[self._nearest(template)]
-        self.anatomy = anatomy / anatomy.max()
+        affine = nib.affines.from_matvec(self.step * np.eye(3), self.origin)
+        self._box = Volume(tuple(self.shape.tolist()), tuple(affine.ravel().tolist()))
+        self._grid, self._index, self._sampler = grid, index, self._sampler_from(grid)
+        template = load_mni152_template()
+        anatomy = self._sampler_from(Volume.of(template))(np.ravel(template.dataobj, "F"))
+        self.anatomy = anatomy.reshape(self.shape[::-1]) / anatomy.max()
 
-    def _nearest(self, grid: Volume) -> Array:
-        """The number of the grid's voxel at each point of the box; its size where there is none."""
-        z, y, x = np.ogrid[tuple(map(slice, self.shape[::-1]))]
-        mm = [(o + self.step * axis).astype(np.float32) for o, axis in zip(self.origin, (x, y, z))]
-        flat, inside, stride = 0, True, 1
-        for row, size in zip(np.linalg.inv(grid.affine).astype(np.float32), grid.shape):
-            voxel = np.floor(sum(w * axis for w, axis in zip(row, mm) if w) + row[3] + 0.5).astype(
-                np.int32
-            )
-            flat, inside, stride = (
-                flat + stride * voxel,
-                inside & (voxel >= 0) & (voxel < size),
-                stride * size,
-            )
-        return np.where(inside, flat, grid.size)
+    def _sampler_from(self, grid: Volume) -> Callable[[Array], Array]:
+        return sampler(grid, self._box, np.arange(self._box.size), "A picture", nearest=True)
 
     def _volume(self, values: Array) -> Array:
-        return np.append(values, values.dtype.type(0))[self._positions]
+        full = np.zeros(self._grid.size, values.dtype)
+        full[self._index] = values
+        return self._sampler(full).reshape(self.shape[::-1])
 
     def glass(self, values: Array) -> str:
         """The strongest value along each line of sight, from the side, from behind and from above."""
