@@ -121,7 +121,7 @@ class Analysis:
         # Where the site is no covariate, a blank says nothing.
         names = [c for c in table if c in self.covariates or table[c].all()]
         for chosen in [[name] for name in names] + [names] * (len(names) > 1):
-            if unexplained_share(fold, encode(table[chosen])) < _LEAST_UNEXPLAINED:
+            if unexplained_share(fold, encode(table[chosen]).to_numpy(float)) < _LEAST_UNEXPLAINED:
                 raise DataError(
                     f"In '{self.selection.name}', {listing(chosen)} determines the label"
                     f"{', or one side of it' * (len(self.classes) > 2)}: a score would only show "
@@ -144,7 +144,7 @@ class Analysis:
             runs=codes_of(maps.session + "/" + maps.run),
             sites=group_codes(np.zeros(len(maps), int), *sites),
             target=(maps.source == "").to_numpy(bool),
-            covariates=encode(self.covariates, len(labels)),
+            covariates=encode(self.covariates, len(labels)).to_numpy(float),
         )
 
     def preset_for(self, method: str) -> Preset:

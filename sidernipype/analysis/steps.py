@@ -75,7 +75,7 @@ def mark_alike(selection: Selection, gram: Array) -> Selection:
     maps = selection.used[selection.used.labelled]
     people = codes_of(maps.people)
     classes = codes_of(maps.source + "/" + (maps.label.astype(str) if selection.conditions else ""))
-    fixed = encode(site_table(maps).assign(source=maps.source))
+    fixed = encode(site_table(maps).assign(source=maps.source)).to_numpy()
     groups = pd.Series(alike_groups(gram[: len(maps), : len(maps)], people, classes, fixed))
     alike = groups.where(groups.isin(groups[groups != people]), -1).set_axis(maps.frame.index)
     alike = alike.reindex(selection.maps.frame.index, fill_value=-1)

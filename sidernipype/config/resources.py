@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+from joblib import cpu_count
 
 from sidernipype.config.options import Resources
 from sidernipype.utils.errors import DataError, UsageError
@@ -24,18 +25,12 @@ class Budget:
 
     @classmethod
     def of(cls, resources: Resources) -> "Budget":
-        cpus = resources.nprocs or max(_allowed_cpus(), 1)
+        cpus = resources.nprocs or min([cpu_count(), *_granted("SLURM_CPUS_PER_TASK")])
         threads = resources.omp_nthreads or 8
         # A cluster's nodes are not bound by the machine that submits to them.
         threads = threads if resources.slurm and resources.omp_nthreads else min(threads, cpus)
-        memory = (
-            _bytes(resources.mem)
-            if resources.mem
-            else 1 << 50
-            if resources.slurm
-            else _free_memory()
-        )
-        return cls(cpus, threads, memory)
+        available = 1 << 50 if resources.slurm else _free_memory()
+        return cls(cpus, threads, _bytes(resources.mem) if resources.mem else available)
 
     def threads_for(self, n_maps: int) -> int:
         return self.threads if n_maps >= _THREADED_FROM else 1
@@ -63,37 +58,19 @@ def _bytes(size: str) -> int:
     return int(float(parts[1]) * 1024 ** (1 + "KMGT".index(parts[2] or "M")))
 
 
-def _cgroup(*names: str) -> list[int]:
-    """The numbers in the first of these control-group files that exists; none if unlimited."""
-    for name in names:
-        if (path := Path("/sys/fs/cgroup", name)).exists():
-            words = path.read_text().split()
-            return [int(word) for word in words] if words[0].isdigit() else []
-    return []
-
-
-def _allowed_cpus() -> int:
-    limits = [
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    ]
-    if (
-        len(
-            quota := _cgroup("cpu.max")
-            or _cgroup("cpu/cpu.cfs_quota_us") + _cgroup("cpu/cpu.cfs_period_us")
-        )
-        == 2
-    ):
-        limits.append(quota[0] // quota[1])
-    if (granted := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdigit():
-        limits.append(int(granted))
-    return min(limits)
+def _granted(name: str) -> list[int]:
+    """The limit in one of SLURM's variables, if there is one."""
+    return [int(text)] if (text := os.environ.get(name, "")).isdigit() and int(text) else []
 
 
 def _free_memory() -> int:
+    files = (
+        Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")
+    )
     limits = [
-        psutil.virtual_memory().available,
-        *_cgroup("memory.max", "memory/memory.limit_in_bytes"),
+        int(text)
+        for path in files
+        if path.exists() and (text := path.read_text().strip()).isdigit()
     ]
-    if (granted := os.environ.get("SLURM_MEM_PER_NODE", "")).isdigit() and int(granted):
-        limits.append(int(granted) << 20)
-    return min(limits)
+    limits += [megabytes << 20 for megabytes in _granted("SLURM_MEM_PER_NODE")]
+    return min([psutil.virtual_memory().available, *limits])

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.special import stdtr, stdtrit
+from sklearn.metrics import roc_auc_score
 
-from sidernipype.learning.arrays import Array, group_codes, group_means
+from sidernipype.learning.arrays import Array, group_codes, group_means, one_hot
 from sidernipype.learning.design import Design
 from sidernipype.learning.nuisance import unexplained_share
 from sidernipype.learning.probabilities import by_class
@@ -152,23 +154,12 @@ def compare(first: Estimate, second: Estimate, trials: float) -> dict[str, float
 
 
 def auc(labels: Array, decisions: Array) -> float:
-    """The area under the ROC curve of (n, c) decisions; the mean of each class against the rest."""
-    classes = range(decisions.shape[1]) if decisions.shape[1] > 1 else [1]
-    areas = []
-    for positive, values in zip(classes, decisions.T):
-        rest, own = np.sort(values[labels != positive]), values[labels == positive]
-        below = np.searchsorted(rest, own, "left") + np.searchsorted(rest, own, "right")
-        areas.append(below.mean() / (2 * len(rest)))
-    return float(np.mean(areas))
+    """The mean area under the ROC curve of (repeats, n, c) decisions, each class against the rest."""
+    positive = one_hot(labels)[:, -decisions.shape[2] :]
+    return float(roc_auc_score(np.tile(positive, len(decisions)), np.hstack(list(decisions))))
 
 
 def mean_correlation(vectors: Array) -> float:
     """The mean correlation between rows, over the entries that both have."""
-    present = np.isfinite(vectors).astype(float)
-    values = np.nan_to_num(vectors)
-    counts, sums = present @ present.T, values @ present.T
-    with np.errstate(all="ignore"):
-        variances = values**2 @ present.T - sums**2 / counts
-        r = (values @ values.T - sums * sums.T / counts) / np.sqrt(variances * variances.T)
-    pairs = r[np.triu_indices_from(r, 1)]
-    return float(pairs[np.isfinite(pairs)].mean()) if np.isfinite(pairs).any() else np.nan
+    pairs = pd.DataFrame(vectors.T).corr().to_numpy()[np.triu_indices(len(vectors), 1)]
+    return float(pd.Series(pairs).mean())

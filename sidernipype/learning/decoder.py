@@ -245,7 +245,7 @@ class Decoder(ClassifierMixin, BaseEstimator):
             families=joined("families", strangers[:n], strangers[n:]) if given else people.copy(),
             experiments=joined("experiments", unnamed[:n], unnamed[n:]),
             runs=joined("runs", unnamed[:n], unnamed[n:]),
-            covariates=encode(frame, n),
+            covariates=encode(frame, n).to_numpy(float),
             verbatim=verbatim,
             preset=self._preset,
         )

@@ -2,26 +2,27 @@
 
 import numpy as np
 import pandas as pd
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from sidernipype.learning.arrays import Array, codes_of
 from sidernipype.utils.errors import DataError, listing
 
 
-def encode(frame: pd.DataFrame, n_train: int | None = None) -> Array:
-    """(n, d): numeric columns standardised, and any other column one-hot.
+def encode(frame: pd.DataFrame, n_train: int | None = None) -> pd.DataFrame:
+    """Standardise each numeric column, and turn any other into a column for each of its values.
 
-    The first `n_train` rows set the scales and the categories. Only later rows may have gaps,
-    which become NaN.
+    The first `n_train` rows set the scales and the values. Only later rows may have gaps, which
+    stay gaps.
     """
     if len(gaps := frame.columns[frame[:n_train].isna().any()]):
         raise DataError(f"The covariates {listing(gaps)} have missing values. Fill them in.")
-    blocks = [np.empty((len(frame), 0))]
-    for _, column in frame.items():
+    blocks = [pd.DataFrame(index=frame.index, dtype=float)]
+    for name, column in frame.items():
         if pd.api.types.is_numeric_dtype(column):
-            values = column.to_numpy(float)[:, None]
-            block = (values - values[:n_train].mean()) / (values[:n_train].std() or 1)
+            encoder, values = StandardScaler(), column.to_numpy(float)[:, None]
         else:
-            codes = codes_of(column)
-            block = codes[:, None] == np.unique(codes[:n_train])
-        blocks.append(np.where(column.isna().to_numpy()[:, None], np.nan, block))
-    return np.hstack(blocks)
+            encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+            values = np.asarray(column).astype(str)[:, None]
+        numbers = encoder.fit(values[:n_train]).transform(values)
+        block = pd.DataFrame(numbers, frame.index, encoder.get_feature_names_out([str(name)]))
+        blocks.append(block.mask(column.isna(), axis=0))
+    return pd.concat(blocks, axis=1)

@@ -1,12 +1,13 @@
 """The output folder: refuse what is not ours, and never leave two runs' results mixed."""
 
 import contextlib
-import fcntl
 import json
 import os
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+
+from filelock import FileLock, Timeout
 
 from sidernipype.outputs.results import description
 from sidernipype.utils.errors import OutputError, listing
@@ -66,16 +67,16 @@ def prepare(folder: Path) -> None:
 
 @contextlib.contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """Hold a folder for this run. The lock dies with the process, so none is ever stale."""
+    """Hold a folder for this run. The lock ends with the process, so none is ever stale."""
     folder.mkdir(parents=True, exist_ok=True)
-    with open(folder / "lock", "a") as lock:
+    with contextlib.ExitStack() as stack:
         try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
+            stack.enter_context(FileLock(folder / "lock", timeout=0))
+        except Timeout:
             raise OutputError(
                 f"{folder.parent} is in use by another run. Wait for it, or use another folder."
             ) from None
-        except OSError:  # some cluster file systems have no locks
+        except (OSError, NotImplementedError):  # Some cluster file systems have no locks.
             pass
         yield
 

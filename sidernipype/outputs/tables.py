@@ -133,7 +133,7 @@ class Tables:
             own = {
                 "accuracy": (predicted == labels).mean(),
                 "chance": 1 / self.n_classes,
-                "auc": np.mean([statistics.auc(self.labels, d) for d in held.decisions]),
+                "auc": statistics.auc(self.labels, held.decisions),
             }
         else:
             errors = predicted - labels
