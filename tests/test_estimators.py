@@ -153,3 +153,15 @@ def test_bad_parameters_are_named(params):
     X, y, _, _ = simulate(0)
     with pytest.raises(ValueError, match=next(iter(params))):
         SIDeR(**params).fit(X, y)
+
+
+@pytest.mark.parametrize("model", [SIDeR(), SIDeR(kernel="rbf"), SIDeR(preset="published"), MSL()])
+def test_a_fitted_estimator_keeps_nothing_that_the_caller_can_change(model):
+    X, y, people, _ = simulate(0, 10, effect=1.0)
+    given = [X[:16].copy(), y[:16].copy(), people[:16].copy(), X[:16, :1].copy()]
+    model.fit(*given[:2], subjects=given[2], covariates=given[3])
+    before = model.decision_function(X[16:], subjects=people[16:], covariates=X[16:, :1])
+    for values in given:
+        values[:] = 0
+    after = model.decision_function(X[16:], subjects=people[16:], covariates=X[16:, :1])
+    np.testing.assert_array_equal(before, after)

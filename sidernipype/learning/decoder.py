@@ -1,6 +1,6 @@
 """What the estimators share: validation, the Gram matrix, the design and metadata routing."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
@@ -162,7 +162,7 @@ class Decoder(ClassifierMixin, BaseEstimator):
         """(1 or classes, voxels) weights, for the linear kernel."""
         if self.kernel != "linear":
             raise AttributeError("coef_ exists only for the linear kernel.")
-        return np.hstack([self.dual_coef_ @ block for block in self._blocks(self.X_fit_)])
+        return np.hstack([self.dual_coef_ @ block for block in self._training_blocks])
 
     @property
     def intercept_(self) -> Array:
@@ -195,16 +195,17 @@ class Decoder(ClassifierMixin, BaseEstimator):
             block = np.empty(maps[:, part].shape, np.float32 if wide else float)
             yield np.subtract(maps[:, part], self._mean[part], out=block)
 
-    def _linear_kernel(self, maps: Array) -> Array:
-        return gram_of(block_product(block, maps.shape[1]) for block in self._blocks(maps))
+    def _linear_kernel(self, blocks: Iterable[Array]) -> Array:
+        return gram_of(block_product(block, self.n_features_in_) for block in blocks)
 
     def _training_kernel(self, maps: Array) -> Array:
         if self.kernel == "precomputed":
             if maps.shape[0] != maps.shape[1]:
                 raise ValueError(f"A precomputed kernel must be square, not {maps.shape}.")
             return maps.astype(float)
-        self.X_fit_ = maps
-        gram = self._linear_kernel(maps)
+        # The centred blocks are copies, so the caller may change X afterwards.
+        self._training_blocks = list(self._blocks(maps))
+        gram = self._linear_kernel(self._training_blocks)
         if self.kernel == "linear":
             return gram
         self._norms, self._gamma = np.diag(gram), self.gamma or default_gamma(gram)
@@ -213,7 +214,7 @@ class Decoder(ClassifierMixin, BaseEstimator):
     def _cross_kernel(self, maps: Array) -> Array:
         if self.kernel == "precomputed":
             return maps
-        pairs = zip(self._blocks(maps), self._blocks(self.X_fit_))
+        pairs = zip(self._blocks(maps), self._training_blocks)
         cross = sum(((new @ old.T).astype(float) for new, old in pairs), np.zeros(1))
         if self.kernel == "linear":
             return cross
@@ -304,7 +305,7 @@ class Decoder(ClassifierMixin, BaseEstimator):
         """Among the new maps. A precomputed kernel tells only their part in the training span."""
         if self.kernel == "precomputed":
             return cross @ np.linalg.pinv(self._gram, rcond=1e-7, hermitian=True) @ cross.T
-        gram = self._linear_kernel(maps)
+        gram = self._linear_kernel(self._blocks(maps))
         norms = np.diag(gram)
         return gram if self.kernel == "linear" else rbf(gram, norms, norms, self._gamma)
 
@@ -326,7 +327,7 @@ def _is_frame(covariates: ArrayLike) -> bool:
 def _as_frame(covariates: ArrayLike, like: pd.DataFrame | None = None) -> pd.DataFrame:
     """Covariates as a frame; with `like`, in that frame's columns."""
     frame = pd.DataFrame(covariates if _is_frame(covariates) else _as_matrix(covariates))
-    frame = frame.reset_index(drop=True)
+    frame = frame.reset_index(drop=True).copy()
     if like is None:
         return frame
     if set(like) <= set(frame):
@@ -337,5 +338,7 @@ def _as_frame(covariates: ArrayLike, like: pd.DataFrame | None = None) -> pd.Dat
 
 
 def _as_matrix(covariates: ArrayLike) -> Array:
-    values = check_array(covariates, ensure_2d=False, dtype=float, input_name="covariates")
+    values = check_array(
+        covariates, ensure_2d=False, dtype=float, copy=True, input_name="covariates"
+    )
     return values.reshape(len(values), -1)
