@@ -15,6 +15,7 @@ from sklearn.svm import SVC
 
 from benchmarks.common import in_parallel, show, standardized
 from sidernipype.analysis.plan import make_plan
+from sidernipype.config.presets import DEFAULT
 from sidernipype.config.study import load_study
 from sidernipype.evaluation import statistics
 from sidernipype.evaluation.crossval import cross_scores, cross_validate, mean_score
@@ -76,9 +77,10 @@ class Problem:
             study = load_study(data / path, task=target, source=[source] if source else [])
             (analysis,) = make_plan(study, Path(work)).analyses
             store = read_maps(analysis.maps.files, Path(work, "values"))
-            _, matrix = mask_maps(analysis.selection, store, Path(work), None, False, 1)
-            self.raw = np.fromfile(matrix.path, np.float32).reshape(matrix.n_maps, -1)
-        self.design, self.grid, self.index = analysis.design, matrix.grid, matrix.index
+            _, matrix = mask_maps(analysis.selection, store, Path(work), None, DEFAULT, 1)
+            self.raw = np.load(matrix.path)
+            self.grid, self.index = matrix.mask.grid, matrix.mask.index
+        self.design = analysis.design
 
     def fold(self, keep=None, **design):
         """The kept maps, standardised anew within each experiment."""

@@ -1,4 +1,7 @@
 import os
+from pathlib import Path
+
+from sidernipype.images.reading import read_map
 
 # Before numpy is imported: the tests themselves run side by side.
 os.environ.update(OPENBLAS_NUM_THREADS="1", NIPYPE_NO_ET="1", NO_ET="1")
@@ -44,3 +47,17 @@ def refused(out, capsys):
         return message.split("sidernipype: error: ")[1]
 
     return run
+
+
+@pytest.fixture
+def maps_read(monkeypatch):
+    """The input maps that a run in this process reads, as it reads them."""
+    read = []
+
+    def noting(file):
+        if not Path(file.path).name.startswith("grid"):
+            read.append(file)
+        return read_map(file)
+
+    monkeypatch.setattr("sidernipype.images.store.read_map", noting)
+    return read

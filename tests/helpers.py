@@ -201,3 +201,19 @@ def derivative(folder, *patterns):
                 rng.normal(size=(3, 3, 3)),
             )
     return folder
+
+
+def as_gifti(values, stem):
+    paths = [stem.with_name(f"{stem.name}_hemi-{side}.func.gii") for side in "LR"]
+    for path, part in zip(paths, np.split(values, [200])):
+        nib.save(nib.GiftiImage(darrays=[nib.gifti.GiftiDataArray(part)]), path)
+    return paths
+
+
+def as_cifti(values, stem):
+    axis = nib.cifti2.BrainModelAxis.from_surface(np.arange(len(values)), 999, "CortexLeft")
+    nib.save(
+        nib.Cifti2Image(values[None], (nib.cifti2.ScalarAxis(["z"]), axis)),
+        path := f"{stem}.dscalar.nii",
+    )
+    return [path]

@@ -366,7 +366,7 @@ def test_the_sider_papers_study_file(shared, tmp_path, out):
     study = shutil.copy(EXAMPLES / "zhou2020.toml", tmp_path)
     analyses = make_plan(load_study(study), out).analyses
     assert [len(a.selection.sources) for a in analyses] == [1] * 14 + [2] * 3
-    assert all(len(a.requested) == 11 and a.preset.follows_papers for a in analyses)
+    assert all(len(a.lineup.requested) == 11 and a.design.preset.follows_papers for a in analyses)
     scores = run(study, out, method=["sider", "tca"], search="none", folds=2).scores
     assert scores["analysis"].nunique() == 17
     assert scores.query("method == 'sider'")["balanced_accuracy"].min() > 0.8

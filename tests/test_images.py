@@ -11,6 +11,8 @@ from helpers import (
     BLOB,
     EXAMPLES,
     SHAPE,
+    as_cifti,
+    as_gifti,
     decisions,
     image_of,
     load,
@@ -24,9 +26,10 @@ from nilearn.reporting import get_clusters_table
 from scipy.ndimage import gaussian_filter
 
 from sidernipype import apply_model
-from sidernipype.images import store
+from sidernipype.datasets.maps import MapFile
 from sidernipype.images.grids import Volume
 from sidernipype.images.peaks import peaks
+from sidernipype.images.reading import read_map
 from sidernipype.images.resampling import sampler
 
 
@@ -200,27 +203,9 @@ def test_templates_are_never_mixed_in_silence(study, refused, out):
     assert "native space" in refused(65, write_table(table, path))
 
 
-def test_each_map_is_read_once_for_a_whole_study(out, monkeypatch):
-    read, original = [], store.read_map
-    monkeypatch.setattr(store, "read_map", lambda file: read.append(file) or original(file))
+def test_each_map_is_read_once_for_a_whole_study(out, maps_read):
     assert run(EXAMPLES / "public", out, source="word").scores["analysis"].nunique() == 2
-    assert len(read) == len(set(read)) == 144
-
-
-def as_gifti(values, stem):
-    paths = [stem.with_name(f"{stem.name}_hemi-{side}.func.gii") for side in "LR"]
-    for path, part in zip(paths, np.split(values, [200])):
-        nib.save(nib.GiftiImage(darrays=[nib.gifti.GiftiDataArray(part)]), path)
-    return paths
-
-
-def as_cifti(values, stem):
-    axis = nib.cifti2.BrainModelAxis.from_surface(np.arange(len(values)), 999, "CortexLeft")
-    nib.save(
-        nib.Cifti2Image(values[None], (nib.cifti2.ScalarAxis(["z"]), axis)),
-        path := f"{stem}.dscalar.nii",
-    )
-    return [path]
+    assert len(maps_read) == len(set(maps_read)) == 144
 
 
 @pytest.mark.parametrize("convert", [as_gifti, as_cifti])
@@ -237,13 +222,13 @@ def test_surfaces_give_the_volumes_result_in_their_own_format(study, out, conver
     values = [image.agg_data() if convert is as_gifti else image.get_fdata()[0] for image in images]
     np.testing.assert_allclose(np.concatenate(values), weights, atol=1e-5)
     model = sorted(out.glob("group/*/*stat-model*ii"))[0]
-    new = [store.MapFile(*map(str, pair)) for pair in surfaces]
+    new = [MapFile(*map(str, pair)) for pair in surfaces]
     assert list(apply_model(model, new)["predicted"]) == list(table["condition"])
 
 
 def test_a_real_cifti_file_with_named_rows(shared):
     image = nib.load(path := shared / "first_level/cerebellum.dscalar.nii")
-    grid, values = store.read_map(store.MapFile(str(path), row=image.header.get_axis(0).name[3]))
+    grid, values = read_map(MapFile(str(path), row=image.header.get_axis(0).name[3]))
     np.testing.assert_allclose(values, np.nan_to_num(image.get_fdata()[3]), rtol=1e-6)
     assert grid.axis == image.header.get_axis(1)
 

@@ -60,7 +60,7 @@ def test_spellings_of_subjects_runs_and_conditions(tmp_path):
     table = table.astype(str)
     table.loc[0, ["subject", "run", "condition"]] = "sub-01", "run-01", "successfulStop"
     analysis = analysis_of(write_table(table, tmp_path / "maps.tsv"))
-    assert (analysis.n_people, set(analysis.maps.run)) == (8, {"1"})
+    assert (analysis.design.n_people, set(analysis.maps.run)) == (8, {"1"})
     assert analysis.classes == ["a+b", "a-b", "successful stop"]
     chosen = analysis_of(tmp_path / "maps.tsv", conditions=["Successful_Stop", "a+b"])
     assert chosen.maps.label.value_counts().to_dict() == {"Successful_Stop": 8, "a+b": 8}

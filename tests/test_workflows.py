@@ -1,17 +1,18 @@
-"""The interfaces and workflows in somebody else's pipeline, and reuse of work."""
+"""The workflows in somebody else's pipeline, and reuse of work."""
 
 import os
 import shutil
 import subprocess
 import sys
 
+import nibabel as nib
 import nipype
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import (
-    BLOB,
     EXAMPLES,
+    as_gifti,
     decisions,
     image_of,
     load,
@@ -23,8 +24,8 @@ from helpers import (
     write_table,
 )
 
-from sidernipype import interfaces
-from sidernipype.images import store
+from sidernipype import apply_model
+from sidernipype.config.resources import GB, memory_needed
 from sidernipype.workflows import init_first_level_wf, init_msl_wf, init_sider_wf, init_study_wf
 
 
@@ -73,7 +74,9 @@ def test_a_nested_workflow_equals_the_command(tmp_path, out, init, method):
         covariates_file=str(people),
         target="t",
     )
-    found = outputs_of(workflow, tmp_path, ["weight_maps", "scores", "predictions", "report"])
+    found = outputs_of(
+        workflow, tmp_path, ["weight_maps", "models", "patterns", "scores", "predictions", "report"]
+    )
     assert pd.read_csv(found["scores"], sep="\t")["balanced_accuracy"][0] == score(expected, method)
     (weights,) = (
         path for path in found["weight_maps"] if f"desc-{method.replace('-', '')}_" in path
@@ -81,36 +84,25 @@ def test_a_nested_workflow_equals_the_command(tmp_path, out, init, method):
     np.testing.assert_allclose(
         load(weights), load(image_of(out, desc=method.replace("-", ""))), atol=1e-6
     )
-    assert all(map(os.path.exists, (found["report"], found["predictions"])))
-
-
-def test_the_interfaces_one_by_one(tmp_path, monkeypatch):
-    write_maps(tmp_path, 12, effect=3)
-    monkeypatch.chdir(tmp_path)
-    collected = interfaces.CollectMaps(input="maps.tsv").run().outputs
-    masked = interfaces.MaskMaps(selection_file=collected.selection_file).run().outputs
-    encoded = (
-        interfaces.EncodeCovariates(
-            selection_file=masked.selection_file, options={"permutations": 0}
-        )
-        .run()
-        .outputs
+    assert (
+        apply_model(found["models"][0], files)["predicted"].eq(list(table["condition"])).mean()
+        > 0.8
     )
-    both = {"matrix": masked.matrix, "analysis_file": encoded.analysis_file}
-    assert interfaces.CrossValidate(**both).run().outputs.scores["sider"] > 0.8
-    for fit in (interfaces.FitMSL, interfaces.FitMSLEnsemble, interfaces.FitSIDeR):
-        results = fit(**both).run().outputs.results_file
-        (path,) = interfaces.WeightsToNifti(results_files=results, **both).run().outputs.weight_maps
-        assert (load(path)[BLOB] > 0).all()
-    applied = interfaces.ApplyModel(
-        model=path.replace("stat-weight", "stat-model"), in_files=collected.out_files
-    ).run()
-    assert list(read_table(applied.outputs.predictions)["predicted"]) == ["a", "b"] * 12
+    np.testing.assert_allclose(
+        load(found["patterns"][0]),
+        load(image_of(out, "pattern", method.replace("-", ""))),
+        atol=1e-5,
+    )
+    assert all(map(os.path.exists, (found["report"], found["predictions"])))
 
 
 def test_the_study_and_first_level_workflows_nest(tmp_path, out):
     study = init_study_wf(EXAMPLES / "lab", out, repeats=1, permutations=0)
-    assert len(outputs_of(study, tmp_path, ["weight_maps"])["weight_maps"]) == 3
+    found = outputs_of(study, tmp_path, ["weight_maps", "models", "patterns"])
+    assert len(found["weight_maps"]) == 3
+    assert found["models"] + found["patterns"] == [
+        str(image_of(out, s)) for s in ("model", "pattern")
+    ]
     first, decode, both = (
         init_first_level_wf(EXAMPLES / "lab", out),
         init_sider_wf(repeats=1, permutations=0),
@@ -134,9 +126,8 @@ def test_the_study_and_first_level_workflows_nest(tmp_path, out):
     )
 
 
-def test_work_is_reused_but_never_stale(tmp_path, out, monkeypatch):
-    table, read, original = write_maps(tmp_path), [], store.read_map
-    monkeypatch.setattr(store, "read_map", lambda file: read.append(file) or original(file))
+def test_work_is_reused_but_never_stale(tmp_path, out, monkeypatch, maps_read):
+    table, read = write_maps(tmp_path), maps_read
 
     def again(**options):
         read.clear()
@@ -209,3 +200,68 @@ def test_limits_are_refused_with_the_numbers(refused, monkeypatch):
     assert "GB of disk" in refused(73, EXAMPLES / "lab")
     monkeypatch.setattr("sidernipype.config.resources.MOST_MAPS", 30)
     assert "has 32 maps, and the limit is 30" in refused(65, EXAMPLES / "lab")
+
+
+def through_lists(source, folder, fields=("in_files", "labels", "subjects", "runs"), **options):
+    """The predictions of init_first_level_wf, connected to init_sider_wf."""
+    both, decode = (
+        nipype.Workflow("both", folder),
+        init_sider_wf(repeats=1, permutations=0, **options),
+    )
+    pairs = [(f"outputnode.{name}", f"inputnode.{name}") for name in fields]
+    both.connect([(init_first_level_wf(source, folder / "made"), decode, pairs)])
+    both.config["execution"]["crashdump_dir"] = str(folder)
+    report = next(node for node in both.run() if node.name == "report").result.outputs
+    return pd.read_csv(report.predictions, sep="\t").query("method == 'sider'")["decision"]
+
+
+@pytest.mark.parametrize("kind", ["GIFTI", "GIFTI with a hemi column", "CIFTI rows"])
+def test_surfaces_reach_the_decoding_workflow_whole(tmp_path, out, kind):
+    table = write_maps(tmp_path, n_runs=2)
+    values = np.array([load(tmp_path / name).ravel() for name in table["path"]], np.float32)
+    if kind == "CIFTI rows":
+        cortex = nib.cifti2.BrainModelAxis.from_surface(np.arange(504), 999, "CortexLeft")
+        table = table.assign(path="all.dscalar.nii", map=table.index.map("row {}".format))
+        nib.save(
+            nib.Cifti2Image(values, (nib.cifti2.ScalarAxis(table["map"]), cortex)),
+            tmp_path / "all.dscalar.nii",
+        )
+    else:
+        pairs = [as_gifti(own, tmp_path / f"m{number:02}") for number, own in enumerate(values)]
+        table = table.assign(path=pairs).explode("path")
+        if kind != "GIFTI":
+            renamed = [
+                path.rename(tmp_path / f"{number}.gii") for number, path in enumerate(table["path"])
+            ]
+            table = table.assign(path=renamed, hemi=["L", "R"] * len(pairs))
+    path = write_table(table, tmp_path / "maps.tsv")
+    np.testing.assert_allclose(through_lists(path, tmp_path), decisions(run(path, out)), atol=1e-4)
+
+
+def test_covariates_reach_the_decoding_workflow(tmp_path, out):
+    fields = ("in_files", "labels", "subjects", "runs", "covariates_file")
+    found = through_lists(EXAMPLES / "lab", tmp_path, fields, covariates="age")
+    np.testing.assert_allclose(
+        found, decisions(run(EXAMPLES / "lab", out, covariates="age")), atol=1e-4
+    )
+
+
+def test_a_nested_workflow_asks_for_the_memory_that_its_maps_need(tmp_path):
+    asked = {}
+
+    def note(node, status):
+        if status == "start" and node.name == "mask":
+            asked[node.mem_gb] = node.plugin_args["sbatch_args"]
+            raise KeyboardInterrupt
+
+    for n in (100, 8000):
+        workflow, files = init_sider_wf(), [tmp_path / f"{i}.nii" for i in range(n)]
+        assert "--mem" not in workflow.get_node("mask").plugin_args["sbatch_args"]
+        workflow.base_dir = tmp_path / str(n)
+        workflow.inputs.inputnode.trait_set(
+            in_files=files, labels=["a", "b"] * (n // 2), subjects=np.arange(n) // 2
+        )
+        with pytest.raises(KeyboardInterrupt):
+            workflow.run("Linear", {"status_callback": note})
+    assert list(asked) == [memory_needed(n) / GB for n in (100, 8000)]
+    assert [int(text.split("--mem=")[1][:-1]) > 5000 for text in asked.values()] == [False, True]

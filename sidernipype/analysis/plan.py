@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from sidernipype.analysis.analysis import Analysis, method_params
-from sidernipype.config.options import Inputs
+from sidernipype.analysis.analysis import Analysis
+from sidernipype.analysis.lineup import method_params, requested_methods
+from sidernipype.config.options import Inputs, Options
 from sidernipype.config.resources import memory_needed
 from sidernipype.config.study import Study
 from sidernipype.datasets.catalogue import Catalogue
@@ -49,7 +50,7 @@ class Plan:
 
     def disk_needed(self) -> int:
         """Roughly: each map once as read, and once in each analysis's matrix."""
-        matrices = sum(matrix_bytes(a) + 8 * len(a.maps) ** 2 for a in self.analyses)
+        matrices = sum(size_of(a.maps)[1] + 8 * len(a.maps) ** 2 for a in self.analyses)
         return matrices + sum(map(_map_bytes, set(self.maps.path))) * bool(self.analyses)
 
 
@@ -62,15 +63,16 @@ def _map_bytes(path: str) -> int:
     )
 
 
-def matrix_bytes(analysis: Analysis) -> int:
-    return len(analysis.maps) * _map_bytes(analysis.maps.path.iloc[0])
+def size_of(maps: MapTable) -> tuple[int, int]:
+    """How many maps there are, and about how many bytes their matrix will have."""
+    return len(maps), len(maps) * _map_bytes(maps.path.iloc[0])
 
 
-def memory_of(analysis: Analysis) -> int:
-    holds_voxels = analysis.options.searchlight or any(
-        METHODS[m].needs_voxels for m in analysis.recipes
-    )
-    return memory_needed(len(analysis.maps), matrix_bytes(analysis) if holds_voxels else 0)
+def memory_of(size: tuple[int, int], options: Options) -> int:
+    """The bytes that one step of an analysis of this size needs."""
+    methods = requested_methods(options)
+    holds_voxels = options.searchlight or any(METHODS[name].needs_voxels for name in methods)
+    return memory_needed(size[0], size[1] if holds_voxels else 0)
 
 
 def make_plan(study: Study, output_dir: Path, level: str = "group", thorough: bool = False) -> Plan:
@@ -111,7 +113,7 @@ def _plan(catalogue: Catalogue, level: str, thorough: bool) -> Plan:
     raise_together(problems)
     for selection, _ in selections:
         check_listed_once(selection.used)
-    analyses = [Analysis(selection, options) for selection, options in selections]
+    analyses = [Analysis(selection, options).checked() for selection, options in selections]
     return Plan(catalogue.study, catalogue.maps, maps, list(filter(None, jobs)), analyses)
 
 
@@ -143,16 +145,16 @@ def describe(plan: Plan) -> str:
     elif not plan.analyses:
         lines.append("All maps exist already.")
     for analysis in plan.analyses:
-        selection, scheme = analysis.selection, analysis.scheme
+        selection, scheme = analysis.selection, analysis.lineup.scheme
         lines += [
             f"Would run {selection.name}: {' / '.join(selection.conditions) or analysis.options.label_column}"
-            f" in {analysis.n_people} subjects, {len(analysis.maps)} maps",
+            f" in {analysis.design.n_people} subjects, {len(analysis.maps)} maps",
             f"  sources: {', '.join(selection.sources) or 'none'}",
             f"  covariates: {', '.join(analysis.covariates) or 'none'}",
-            f"  families: {analysis.n_families}",
-            f"  methods: {', '.join(analysis.recipes)}",
+            f"  families: {analysis.design.n_families}",
+            f"  methods: {', '.join(analysis.lineup.methods)}",
             f"  {scheme.n_folds} folds × {scheme.repeats} repeats, "
-            f"{max(map(analysis.n_permutations, analysis.requested))} permutations",
+            f"{max(map(analysis.lineup.n_permutations, analysis.lineup.requested))} permutations",
             *_left_out(selection.maps),
         ]
     return "\n".join(lines if plan.analyses else lines + _left_out(plan.found))

@@ -2,8 +2,8 @@
 
 import pandas as pd
 
+from sidernipype.analysis.scores import FORCED_CHOICE
 from sidernipype.outputs.report.text import KINDS
-from sidernipype.outputs.tables import FORCED_CHOICE
 
 _OF_THE_HEADLINE = ["ci_low", "ci_high", "p_value"]
 

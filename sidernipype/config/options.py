@@ -4,7 +4,7 @@ Only the standard library is imported until a value is checked, so that `--help`
 """
 
 from collections.abc import Mapping
-from dataclasses import Field, dataclass, field, fields
+from dataclasses import Field, asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
@@ -171,6 +171,8 @@ class Resources:
 
 
 GROUPS = (Options, Inputs, Resources)
+#: The options that decide which maps an analysis has, and what their labels are.
+SELECTING = ("task", "source", "conditions", "label_column", "label_type")
 
 
 def flag(name: str) -> str:
@@ -240,3 +242,13 @@ def _anchored(value: Any, base: Path) -> Any:
     if isinstance(value, dict):
         return {key: _anchored(item, base) for key, item in value.items()}
     return (base / value.expanduser()).absolute() if isinstance(value, Path) else value
+
+
+def layered(group: Any, layers: list[tuple[dict[str, Any], Path]]) -> Any:
+    """Later layers override earlier ones; parameters and datasets do so one by one."""
+    merged: dict[str, Any] = {}
+    for values, base in layers:
+        for name, value in asdict(build(group, values, base)).items():
+            if values.get(name) is not None:
+                merged[name] = merged.get(name, {}) | value if isinstance(value, dict) else value
+    return group(**merged)

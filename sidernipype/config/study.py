@@ -1,13 +1,13 @@
 """What to analyse: the input, the study file, and the options that override it."""
 
 import tomllib
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from bids import BIDSLayout
 
-from sidernipype.config.options import Inputs, Options, build, names_of, reject_unknown
+from sidernipype.config.options import Inputs, Options, build, layered, names_of, reject_unknown
 from sidernipype.utils.errors import DataError, MissingInputError, UsageError
 from sidernipype.utils.files import read_text
 
@@ -70,8 +70,8 @@ def _read_study_file(path: Path, overrides: dict[str, Any]) -> Study:
         reject_unknown(own, ["name", "target", "sources", *settings], where)
         own = {{"target": "task", "sources": "source"}.get(k, k): v for k, v in own.items()}
         layers = [(shared, path.parent), (own, path.parent), (overrides, Path())]
-        inputs.append(_layered(Inputs, layers))
-        analyses.append((own, _layered(Options, layers)))
+        inputs.append(layered(Inputs, layers))
+        analyses.append((own, layered(Options, layers)))
     if any(other != inputs[0] for other in inputs):
         raise UsageError(f"In {path}, options that choose or make maps belong above all tables.")
     if "task" in overrides:
@@ -89,16 +89,6 @@ def _only_targets(analyses: list[tuple[dict, Options]]) -> list[tuple[dict, Opti
             sources = [source for source in options.source if source != task]
             picked.append((own, replace(options, task=[task], source=sources)))
     return picked
-
-
-def _layered(group: Any, layers: list[tuple[dict[str, Any], Path]]) -> Any:
-    """Later layers override earlier ones; parameters and datasets do so one by one."""
-    merged: dict[str, Any] = {}
-    for values, base in layers:
-        for name, value in asdict(build(group, values, base)).items():
-            if name in values:
-                merged[name] = merged.get(name, {}) | value if isinstance(value, dict) else value
-    return group(**merged)
 
 
 def _section(value: Any, where: str, has_options: bool = True) -> dict[str, Any]:

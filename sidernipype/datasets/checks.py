@@ -1,5 +1,7 @@
 """Selections of maps that could not give a meaningful score."""
 
+from typing import Any
+
 import pandas as pd
 
 from sidernipype.datasets.maps import MapTable
@@ -14,9 +16,10 @@ def check_listed_once(maps: MapTable) -> None:
         )
 
 
-def check_people(selection: Selection, families: pd.Series, folds_given: bool) -> None:
-    """families: of the labelled target maps. A person without relatives is a family of one."""
+def check_people(selection: Selection, codes: Any, folds_given: bool) -> None:
+    """codes: the family of each of the target's labelled maps. A person without relatives is a family of one."""
     name, maps, used = selection.name, selection.labelled_target, selection.used
+    families = pd.Series(codes, maps.frame.index)
     who, remedy, fewest = "subjects", "", 3 if folds_given else 4
     if families.nunique() < maps.people.nunique():
         who = "unrelated subjects"

@@ -37,15 +37,14 @@ def maps_from_lists(lists: dict[str, Any], covariates_file: str | None) -> MapTa
     needed = ["in_files", "subjects"] + ["labels"] * (covariates_file is None)
     if absent := [name for name in needed if lists[name] is None]:
         raise UsageError(f"The input {listing(absent)} is not set. Give one value for each map.")
-    columns = {name: flatten(values) for name, values in lists.items() if values is not None}
+    columns = {name: values for name, values in lists.items() if values is not None}
     n = len(columns["in_files"])
     if wrong := [f"{name} ({len(values)})" for name, values in columns.items() if len(values) != n]:
         raise UsageError(
             f"There are {n} in_files, but not as many {listing(wrong)}. Give one for each."
         )
     cells = {
-        LISTS[name]: ["" if pd.isna(v) or v == "n/a" else str(v) for v in values]
-        for name, values in columns.items()
+        LISTS[name]: ["" if v == "n/a" else v for v in values] for name, values in columns.items()
     }
     table = pd.DataFrame(cells, dtype=object)
     table["path"] = [_locate(Path.cwd(), path) for path in table["path"]]

@@ -68,3 +68,10 @@ def _join(maps: MapTable, people: pd.DataFrame, keys: list[str], where: object) 
             )
             added[renamed] = values
     return MapTable(maps.frame, pd.concat([maps.extra, added], axis=1))
+
+
+def known_of_people(maps: MapTable) -> pd.DataFrame:
+    """The user's columns that have one value for each person, as a table that can be joined again."""
+    constant = maps.extra.loc[:, maps.extra.groupby(maps.people).nunique().max() <= 1]
+    keys = ["dataset", "subject"] if maps.dataset.nunique() > 1 else ["subject"]
+    return pd.concat([maps.frame[keys], constant], axis=1)[~maps.people.duplicated()]

@@ -97,7 +97,18 @@ def as_categories(values: pd.Series) -> pd.Series:
     return keys.mask(keys.isin(["na", "nan", "#n/a", "none", "-"]), "").astype(object)
 
 
-def to_tsv(table: pd.DataFrame) -> bytes:
+def to_tsv(table: pd.DataFrame, float_format: str | None = "%.6g") -> bytes:
     """As BIDS writes it: tabs, and n/a for what is missing."""
     filled = table.where(table.notna() & (table != ""))
-    return filled.to_csv(sep="\t", index=False, na_rep="n/a", float_format="%.6g").encode()
+    return filled.to_csv(sep="\t", index=False, na_rep="n/a", float_format=float_format).encode()
+
+
+def table_to_json(table: pd.DataFrame) -> dict[str, list]:
+    """Unlike text, this keeps each cell's type and all of its digits."""
+    cells = table.astype(object).where(table.notna(), None)
+    return {"columns": list(table.columns), "data": cells.to_numpy().tolist()}
+
+
+def table_from_json(content: dict[str, list]) -> pd.DataFrame:
+    rows = [[np.nan if cell is None else cell for cell in row] for row in content["data"]]
+    return pd.DataFrame(rows, columns=content["columns"])

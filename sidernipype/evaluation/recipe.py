@@ -32,6 +32,11 @@ class Recipe:
     def info(self) -> Method:
         return METHODS[self.method]
 
+    @property
+    def is_batched(self) -> bool:
+        """Whether one fit serves many permutations."""
+        return self.info.batched and self.search == "none"
+
     def restrict(self, fold: Maps) -> Maps:
         """The maps that this method reads."""
         return fold.take(fold.target) if self.info.sources == "ignored" else fold
@@ -44,7 +49,7 @@ class Recipe:
 
     def decisions(self, fold: Fold) -> Array:
         """(maps, c, P) after tuning and fitting anew for each column of labels."""
-        if self.info.batched and self.search == "none":
+        if self.is_batched:
             return self.fit(fold).decisions
         singles = (replace(fold, labels=labels[:, None]) for labels in fold.labels.T)
         return np.dstack([self.tuned(one).fit(one).decisions for one in singles])

@@ -47,7 +47,7 @@ def searchlight(
     targets = (design.targets - design.targets.mean(axis=0)).astype(np.float32)
     n, c, draws = targets.shape
     step = max(1, _ENTRIES_AT_ONCE // (len(repeats) * targets.size))
-    observed, highest = [], np.full(draws, -np.inf)
+    observed, highest = [np.empty(0)], np.full(draws, -np.inf)
     for batch in spheres:
         members = padded[batch]
         grams = (members.mT @ members).astype(float)

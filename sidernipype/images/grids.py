@@ -1,5 +1,6 @@
 """Where a map's values lie: a volume's voxels, or a surface's vertices. Values are always flat."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -89,7 +90,7 @@ class Surface:
             )
             image = nib.GiftiImage(darrays=[nib.gifti.GiftiDataArray(part)], meta=meta)
             side = {"CortexLeft": "_hemi-L", "CortexRight": "_hemi-R"}.get(structure, "")
-            name = stem.name.replace("_contrast-", f"{side}_contrast-", 1)
+            name = re.sub("(?=_contrast-)|$", side, stem.name, count=1)
             paths.append(write_bytes(stem.with_name(f"{name}.func.gii"), image.to_bytes()))
         return paths
 

@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray as Array
 
+from sidernipype.config.presets import Preset
 from sidernipype.datasets.maps import MapFile, MapTable
 from sidernipype.datasets.selection import Selection
 from sidernipype.images import screening
 from sidernipype.images.grids import Grid, Surface, Volume
+from sidernipype.images.mask import Mask
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.reading import read_map
 from sidernipype.images.resampling import sampler
@@ -31,7 +33,7 @@ def mask_maps(
     store: Store,
     folder: Path,
     mask: Path | None,
-    published: bool,
+    preset: Preset,
     n_threads: int,
 ) -> tuple[Selection, Matrix]:
     """Leave out empty maps, and write the rest as a matrix on the target's grid and mask."""
@@ -48,14 +50,15 @@ def mask_maps(
     sizes = labelled.frame.groupby("source").size().tolist()
     refuse_copies(store, files)
     grid = common_grid(store, files[: sizes[0]], list(used.people[: sizes[0]]))
-    groups = None if published else _label_groups(labelled.label[: sizes[0]], selection)
+    groups = _label_groups(selection) if preset.robust_scaling else None
     index, coverage = find_mask(store, files[: sizes[0]], grid, mask, groups)
-    sample = write_rows(store, files, grid, index, folder / "maps.float32", n_threads)
+    sample = write_rows(store, files, grid, index, folder / "maps.npy", n_threads)
     far, weights = _screen(sample, used)
     distances = pd.Series(far, used.frame.index, float).reindex(maps.frame.index, fill_value=1.0)
     selection = replace(selection, maps=maps.assign(distance=distances))
-    matrix = Matrix(folder / "maps.float32", grid, index, sizes, len(files), coverage)
-    return selection, matrix if published else replace(matrix, weights=weights[: len(labelled)])
+    Mask(grid, index).write(folder)
+    scaling = weights[: len(labelled)].tolist() if preset.robust_scaling else None
+    return selection, Matrix(folder, list(used.path), sizes, coverage, scaling)
 
 
 def _screen(sample: Array, maps: MapTable) -> tuple[Array, Array]:
@@ -79,8 +82,9 @@ def _screen(sample: Array, maps: MapTable) -> tuple[Array, Array]:
     return far, weights
 
 
-def _label_groups(labels: pd.Series, selection: Selection) -> Array:
+def _label_groups(selection: Selection) -> Array:
     """A number for each map's class; for a number, for its lower and its upper half."""
+    labels = selection.labelled_target.label
     if not selection.conditions:
         labels = labels.astype(float) > labels.astype(float).median()
     return pd.factorize(labels)[0]
@@ -184,7 +188,13 @@ def write_rows(
     sample, step = [], -(-len(index) // _SAMPLED_VOXELS)
     sampler_for, outside = _samplers(store, grid, index), list[UserError]()
     rows = in_order(lambda file: sampler_for(file)(store.values(file)), files, n_threads)
+    header = {
+        "descr": np.dtype(np.float32).str,
+        "fortran_order": False,
+        "shape": (len(files), len(index)),
+    }
     with open(path, "wb") as out:
+        np.lib.format.write_array_header_1_0(out, header)
         for values, file in zip(rows, files):
             out.write(values.data)
             sample.append(values[::step].astype(float))

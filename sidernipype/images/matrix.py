@@ -2,14 +2,17 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray as Array
 
-from sidernipype.images.grids import Grid
+from sidernipype.images.mask import Mask
+from sidernipype.utils.errors import DataError
+from sidernipype.utils.files import read_json, stamp, write_json
 
 _BLOCK_BYTES = 1 << 26
 _WIDEST_BLOCK = 4096
@@ -23,66 +26,106 @@ class Block(NamedTuple):
 
 @dataclass
 class Matrix:
-    """Rows are the target's labelled maps, then each source's, then the unlabelled ones.
+    """A folder with the float32 matrix of maps by voxels, `maps.npy`, and the image of its mask.
 
-    sizes: the number of labelled maps of the target and of each source.
-    weights: what each labelled map counts for in a voxel's mean and deviation. A gap in a map then
-        stands for the voxel's mean. None follows the papers: all count alike, and a gap is a zero.
-    Voxels are standardised within each experiment, over its labelled maps, or if `pooled` over
-    those of all experiments. Unlabelled maps are the target's. A constant voxel becomes zero.
+    Rows are the target's labelled maps, then each source's, then the target's unlabelled ones.
+    Voxels are standardised within each experiment, over its labelled maps; or, if `pooled`, over
+    those of all experiments. A constant voxel becomes zero. The fields below are in `matrix.json`.
     """
 
-    path: Path
-    grid: Grid
-    index: Array
+    folder: Path
+    #: The file of each row.
+    paths: list[str]
+    #: The number of labelled maps of the target and of each source.
     sizes: list[int]
-    n_maps: int
-    coverage: dict[str, int] = field(default_factory=dict)
-    weights: Array | None = None
+    #: How many voxels were lost, dropped as unevenly covered, or kept with gaps.
+    coverage: dict[str, int]
+    #: What each labelled map counts for in a voxel's mean and deviation. A gap in a map then stands
+    #: for the voxel's mean. With None, as in the papers, all count alike and a gap is a zero.
+    weights: list[float] | None = None
+    #: The size and time that `maps.npy` had when the Gram matrices beside it were computed.
+    gram_from: list[int] = field(default_factory=list)
+
+    @classmethod
+    def load(cls, folder: str | Path) -> Self:
+        return cls(Path(folder), **read_json(Path(folder, "matrix.json")))
+
+    def save(self, grams: dict[bool, Array]) -> None:
+        """Describe the folder, and keep in it a Gram matrix for each value of `pooled`."""
+        for pooled, gram in grams.items():
+            np.save(self._gram_file(pooled), gram)
+        self.gram_from = list(stamp(self.path)[:2])
+        described = {spec.name: getattr(self, spec.name) for spec in fields(self)[1:]}
+        write_json(self.folder / "matrix.json", described)
+
+    def saved_gram(self, pooled: bool) -> Array | None:
+        """None if there is none, or if somebody has changed the maps since it was computed."""
+        current = self._gram_file(pooled).exists() and self.gram_from == list(stamp(self.path)[:2])
+        return np.load(self._gram_file(pooled), "r").view(np.ndarray) if current else None
+
+    def _gram_file(self, pooled: bool) -> Path:
+        return self.folder / ("gram_pooled.npy" if pooled else "gram.npy")
+
+    @property
+    def path(self) -> Path:
+        return self.folder / "maps.npy"
+
+    @cached_property
+    def mask(self) -> Mask:
+        return Mask.read(self.folder)
+
+    @cached_property
+    def _stored(self) -> Any:
+        stored, shape = np.load(self.path, "r"), (len(self.paths), len(self.mask.index))
+        if (stored.shape, stored.dtype, stored.flags.c_contiguous) != (shape, np.float32, True):
+            raise DataError(f"{self.path} must hold float32 values of shape {shape}, in C order.")
+        return stored
+
+    @property
+    def n_voxels(self) -> int:
+        return self._stored.shape[1]
 
     def parts(self) -> list[range]:
-        """The voxels, in blocks that fit the cache where they can and the memory always."""
-        voxels = range(len(self.index))
-        width = min(_WIDEST_BLOCK, _BLOCK_BYTES // (4 * self.n_maps))
+        """The voxels, in blocks that always fit the memory, and where possible the CPU's cache."""
+        voxels, width = (
+            range(self.n_voxels),
+            min(_WIDEST_BLOCK, _BLOCK_BYTES // (4 * len(self.paths))),
+        )
         return [voxels[start : start + width] for start in voxels[::width]]
 
     def block(self, part: range, pooled: bool = False, target_only: bool = False) -> Block:
-        values = np.empty((self.sizes[0] if target_only else self.n_maps, len(part)), np.float32)
+        values = np.empty(
+            (self.sizes[0] if target_only else len(self.paths), len(part)), np.float32
+        )
+        start, step = self._stored.offset + 4 * part.start, 4 * self.n_voxels
+        # Reading through the memory map would count the whole file as this process's memory.
         with open(self.path, "rb", buffering=0) as file:
             for number, row in enumerate(values):
-                os.preadv(file.fileno(), [row.data], 4 * (number * len(self.index) + part.start))
+                os.preadv(file.fileno(), [row.data], start + number * step)
         return Block(values, *self._standardize(values, pooled))
 
     def blocks(self, pooled: bool = False, target_only: bool = False) -> Iterator[Array]:
         return (self.block(part, pooled, target_only).values for part in self.parts())
 
-    def columns(
-        self, voxels: Array | slice, pooled: bool = False, target_only: bool = False
-    ) -> Array:
+    def columns(self, voxels: Array, pooled: bool = False) -> Array:
         """(maps, these voxels), in memory."""
-        stored = np.memmap(self.path, np.float32, "r", shape=(self.n_maps, len(self.index)))
-        block = np.array(stored[: self.sizes[0] if target_only else None, voxels], order="C")
+        block = np.array(self._stored[:, voxels], order="C")
         self._standardize(block, pooled)
         return block
 
     def _standardize(self, block: Array, pooled: bool) -> tuple[Array, Array]:
         starts = np.cumsum([sum(self.sizes)] if pooled else self.sizes)
         *groups, unlabelled = np.split(block, starts)
-        weights = [None] * len(groups) if self.weights is None else np.split(self.weights, starts)
+        weights = (
+            [None] * len(groups)
+            if self.weights is None
+            else np.split(np.array(self.weights, "f4"), starts)
+        )
         moments = [standardize(group, own) for group, own in zip(groups, weights) if len(group)]
         known = True if self.weights is None else unlabelled != 0
         np.subtract(unlabelled, moments[0][0], out=unlabelled, where=known)
         unlabelled *= moments[0][1]
         return moments[0]
-
-    def gram_file(self, pooled: bool) -> Path:
-        return self.path.with_name("gram_pooled.npy" if pooled else "gram.npy")
-
-    def save(self, values: Array, stem: Path, outside: float = 0.0) -> list[Path]:
-        """Write values at the mask's voxels as an image in the target's format."""
-        full = np.full(self.grid.size, outside, np.float32)
-        full[self.index] = values
-        return self.grid.save(full, stem)
 
 
 def standardize(maps: Array, weights: Array | None) -> tuple[Array, Array]:

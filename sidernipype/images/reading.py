@@ -107,3 +107,20 @@ def inspect(path: str | Path, *, is_map: bool = True) -> Any:
             if (stated != needed % 2**32) if str(path).endswith(".gz") else (size < needed):
                 image.dataobj[..., -1]
         return image
+
+
+def plain_files(file: MapFile, stem: Path) -> list[str]:
+    """Files that stand for a map without its table: one each, named after their hemisphere.
+
+    They are the map's own where those will do, and otherwise copies whose names start with `stem`.
+    """
+    if file.right:
+        as_they_are = "hemi-L" in Path(file.path).name and file.right == file.path.replace(
+            "hemi-L", "hemi-R"
+        )
+    else:
+        as_they_are = not file.row or len(_cifti(file.path, stamp(file.path))[1]) == 1
+    if as_they_are:
+        return list(filter(None, file[:2]))
+    grid, values = read_map(file)
+    return list(map(str, grid.save(values, stem)))

@@ -1,9 +1,9 @@
 """Every map, read once and kept on disk without its empty voxels."""
 
-import threading
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import numpy as np
 from isal.isal_zlib import crc32
@@ -13,61 +13,80 @@ from sidernipype.datasets.maps import MapFile
 from sidernipype.images.grids import Grid
 from sidernipype.images.reading import read_map
 from sidernipype.utils.errors import UserError, raise_together
+from sidernipype.utils.files import read_json, write_json
 from sidernipype.utils.threads import in_order
 
 
-@dataclass(frozen=True)
-class Record:
-    """In the file, at `offset`: a bit for each voxel, then the values of those whose bit is set."""
-
+class Record(NamedTuple):
     grid: Grid
-    offset: int
+    #: Which of the store's maps it is.
+    number: int
     n_values: int
     digest: tuple[int, ...]
 
 
 @dataclass(frozen=True)
 class Store:
-    path: Path
+    """A folder. For each map, one .npy file has a bit for each voxel, and one the values of those
+    voxels whose bit is set. `index.json` lists the maps, and an empty image stands for each grid."""
+
+    folder: Path
     records: dict[MapFile, Record]
 
     def covered(self, file: MapFile) -> Array:
         record = self.records[file]
-        bits = np.fromfile(self.path, np.uint8, -(-record.grid.size // 8), offset=record.offset)
+        bits = np.load(self.folder / f"{record.number}_covered.npy")
         return np.unpackbits(bits, count=record.grid.size).view(bool)
 
     def values(self, file: MapFile) -> Array:
-        record = self.records[file]
-        start, values = (
-            record.offset - (-record.grid.size // 8),
-            np.zeros(record.grid.size, np.float32),
-        )
-        values[self.covered(file)] = np.fromfile(
-            self.path, np.float32, record.n_values, offset=start
+        values = np.zeros(self.records[file].grid.size, np.float32)
+        values[self.covered(file)] = np.load(
+            self.folder / f"{self.records[file].number}_values.npy"
         )
         return values
 
+    def save(self) -> None:
+        grids = {
+            grid: n for n, grid in enumerate(dict.fromkeys(r.grid for r in self.records.values()))
+        }
+        images = [
+            grid.save(np.zeros(grid.size), self.folder / f"grid{n}") for grid, n in grids.items()
+        ]
+        maps = [[file, grids[grid], *rest] for file, (grid, *rest) in self.records.items()]
+        names = [[path.name for path in own] for own in images]
+        write_json(self.folder / "index.json", {"grids": names, "maps": maps}, None)
 
-def read_maps(files: Iterable[MapFile], path: Path, n_threads: int = 1) -> Store:
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        index = read_json(folder / "index.json")
+        grids = [
+            read_map(MapFile(*(str(folder / name) for name in own)))[0] for own in index["grids"]
+        ]
+        records = {
+            MapFile(*file): Record(grids[grid], number, n_values, tuple(digest))
+            for file, grid, number, n_values, digest in index["maps"]
+        }
+        return cls(folder, records)
+
+
+def read_maps(files: Iterable[MapFile], folder: Path, n_threads: int = 1) -> Store:
     """Read all the files, and only then complain about all the broken ones."""
-    lock, grids, unique = threading.Lock(), dict[Grid, Grid](), list(dict.fromkeys(files))
+    grids, unique = dict[Grid, Grid](), list(dict.fromkeys(files))
 
-    def keep(file: MapFile) -> Record | UserError:
+    def keep(number: int) -> Record | UserError:
         try:
-            grid, values = read_map(file)
+            grid, values = read_map(unique[number])
         except UserError as problem:
             return problem
         covered = values != 0
         bits, present = np.packbits(covered), values[covered]
-        # 96 bits in all, at a tenth of the time of a cryptographic hash.
+        np.save(folder / f"{number}_covered.npy", bits)
+        np.save(folder / f"{number}_values.npy", present)
+        # Three checksums give 96 bits, in a tenth of the time of a cryptographic hash.
         digest = tuple(crc32(part.data) for part in (bits, *np.array_split(present, 2)))
-        with lock:
-            record = Record(grids.setdefault(grid, grid), out.tell(), len(present), digest)
-            out.write(bits.data)
-            out.write(present.data)
-        return record
+        return Record(grids.setdefault(grid, grid), number, len(present), digest)
 
-    with open(path, "wb") as out:
-        results = list(in_order(keep, unique, n_threads))
+    folder.mkdir(exist_ok=True)
+    results = list(in_order(keep, range(len(unique)), n_threads))
     raise_together([result for result in results if isinstance(result, UserError)])
-    return Store(path, {f: r for f, r in zip(unique, results) if isinstance(r, Record)})
+    return Store(folder, {f: r for f, r in zip(unique, results) if isinstance(r, Record)})

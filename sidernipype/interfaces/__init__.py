@@ -1,6 +1,8 @@
 """Nipype interfaces. Each loads its inputs, calls one function and saves the result."""
 
-from sidernipype.interfaces.decoding import (
+from sidernipype.interfaces.maps import CollectMaps, ListMaps, MakeMaps, PlannedMaps
+from sidernipype.interfaces.preparing import EncodeCovariates, MaskMaps, ReadMaps
+from sidernipype.interfaces.questions import (
     CrossValidate,
     DecodeRegions,
     FitMethods,
@@ -10,14 +12,6 @@ from sidernipype.interfaces.decoding import (
     Permute,
     Searchlight,
     TraceCurves,
-)
-from sidernipype.interfaces.maps import (
-    CollectMaps,
-    EncodeCovariates,
-    ListMaps,
-    MakeMaps,
-    MaskMaps,
-    ReadMaps,
 )
 from sidernipype.interfaces.results import ApplyModel, Publish, WeightsToNifti, WriteReport
 
@@ -35,6 +29,7 @@ __all__ = [
     "MakeMaps",
     "MaskMaps",
     "Permute",
+    "PlannedMaps",
     "Publish",
     "ReadMaps",
     "Searchlight",

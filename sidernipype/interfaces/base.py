@@ -1,18 +1,16 @@
 """What our interfaces share: an exact cache key, a limit on threads, and no calling home."""
 
 import os
-import pickle
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from threadpoolctl import threadpool_limits
 
-from sidernipype.utils.files import digest, stamp, write_bytes
+from sidernipype.utils.files import digest, stamp
 
 
 @contextmanager
@@ -32,13 +30,24 @@ with offline():
         BaseInterfaceInputSpec,
         Directory,
         File,
+        InputMultiObject,
         SimpleInterface,
         TraitedSpec,
         isdefined,
         traits,
     )
 
-__all__ = ["Directory", "File", "Spec", "Step", "TraitedSpec", "load", "offline", "save", "traits"]
+__all__ = [
+    "Directory",
+    "File",
+    "InputMultiObject",
+    "Spec",
+    "Step",
+    "TraitedSpec",
+    "isdefined",
+    "offline",
+    "traits",
+]
 
 
 @cache
@@ -51,8 +60,6 @@ def _code() -> str:
 
 def _state(value: Any) -> Any:
     """A value, with the state of each file that it names. JSON files count by their content."""
-    if is_dataclass(value) and not isinstance(value, type):
-        value = asdict(value)
     if isinstance(value, dict):
         return {key: _state(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -77,6 +84,12 @@ def file_state(path: Path) -> list:
 
 class Spec(BaseInterfaceInputSpec):
     n_threads = traits.Int(1, usedefault=True, nohash=True, desc="most threads to use")
+    size = traits.Tuple(
+        traits.Int,
+        traits.Int,
+        nohash=True,
+        desc="from CollectMaps, to tell a scheduler the memory needed",
+    )
 
     def get_hashval(self, hash_method: str | None = None) -> tuple[list, str]:
         """Nipype's own key misses changed code, small changes in numbers, and some changed files."""
@@ -96,23 +109,20 @@ class Step(SimpleInterface):
         """An optional input, or None."""
         return value if isdefined(value := getattr(self.inputs, name)) else None
 
+    def named(self, start: str, end: str = "") -> str:
+        """A name for an output that no node with other inputs gives its own, as a DataSink needs."""
+        return f"{start}_{self.inputs.get_hashval()[1][:8]}{end}"
+
+    def new_folder(self, folder: Path, start: str) -> Path:
+        shutil.rmtree(own := folder / self.named(start), ignore_errors=True)
+        own.mkdir()
+        return own
+
     def compute(self, folder: Path) -> dict[str, Any]:
         raise NotImplementedError
 
     def _run_interface(self, runtime: Any) -> Any:
-        # Once glibc has freed a block this large, it reuses smaller ones and stops asking the
-        # system for new pages for each map, which took half the time of reading.
-        np.empty(30 << 20, np.uint8)
         with threadpool_limits(self.inputs.n_threads):
             outputs = self.compute(Path(runtime.cwd))
         self._results.update({k: str(v) if isinstance(v, Path) else v for k, v in outputs.items()})
         return runtime
-
-
-def save(value: Any, path: Path) -> Path:
-    """Keep an object in the work folder. Nothing that is pickled ever reaches the outputs."""
-    return write_bytes(path, pickle.dumps(value, pickle.HIGHEST_PROTOCOL))
-
-
-def load(path: str | Path) -> Any:
-    return pickle.loads(Path(path).read_bytes())

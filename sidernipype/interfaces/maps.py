@@ -1,63 +1,56 @@
-"""From files to a matrix and a design."""
+"""Interfaces that make, list and collect maps."""
 
-from dataclasses import replace
+import json
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from sidernipype.analysis import steps
-from sidernipype.analysis.analysis import Analysis
-from sidernipype.analysis.plan import make_plan
-from sidernipype.config.options import Options, checked
+from sidernipype.analysis.plan import make_plan, size_of
+from sidernipype.config.options import SELECTING, Inputs, Options, checked, names_of
 from sidernipype.config.study import load_study
 from sidernipype.datasets.jobs import Job
 from sidernipype.datasets.listed import LISTS, maps_from_lists
-from sidernipype.datasets.maps import MapFile
+from sidernipype.datasets.maps import MapTable
+from sidernipype.datasets.participants import known_of_people
 from sidernipype.datasets.selection import Selection, select_listed
 from sidernipype.datasets.tables import to_tsv
-from sidernipype.images.masking import mask_maps
-from sidernipype.images.matrix import Matrix
 from sidernipype.images.participant import run_job
-from sidernipype.images.store import Store, read_maps
-from sidernipype.interfaces.base import (
-    Directory,
-    File,
-    Spec,
-    Step,
-    TraitedSpec,
-    file_state,
-    load,
-    save,
-    traits,
+from sidernipype.images.reading import plain_files
+from sidernipype.interfaces.base import Directory, File, Spec, Step, TraitedSpec, file_state, traits
+from sidernipype.interfaces.fields import (
+    AbsoluteFile,
+    AbsolutePath,
+    Flat,
+    Name,
+    option_traits,
+    set_values,
+    with_traits,
 )
+from sidernipype.interfaces.handover import Handover
 from sidernipype.outputs.folder import prepare
-from sidernipype.utils.errors import UsageError
-from sidernipype.utils.files import digest, read_json, write_bytes, write_json
+from sidernipype.utils.errors import UsageError, listing
+from sidernipype.utils.files import digest, write_bytes
+
+_NOT_FOR_COLLECTING = ("confounds", "smoothing_fwhm", "per_trial")
 
 
-def load_matrix(folder: str) -> Matrix:
-    return replace(load(Path(folder, "matrix.pickle")), path=Path(folder, "maps.float32"))
+class _MakeInputs(Spec):
+    jobs = traits.List(
+        traits.Dict, mandatory=True, nohash=True, desc="one subject's jobs, as planned"
+    )
+    output_dir = Directory(
+        mandatory=True, nohash=True, desc="the output folder that the maps go to"
+    )
 
 
-def _load_selection(path: str) -> Selection:
-    return Selection.from_json(read_json(path)["selection"])
-
-
-class _MakeMapsInputs(Spec):
-    jobs = traits.List(mandatory=True, nohash=True, desc="one subject's jobs")
-    output_dir = Directory(mandatory=True, nohash=True)
-
-
-class _MakeMapsOutputs(TraitedSpec):
-    out_files = traits.List(traits.Str)
+class _MakeOutputs(TraitedSpec):
+    out_files = traits.List(File, desc="the maps")
 
 
 class MakeMaps(Step):
     """Make a subject's maps from FEAT or SPM results or preprocessed runs, unless they are up to date."""
 
-    input_spec, output_spec, _always_run = _MakeMapsInputs, _MakeMapsOutputs, True
+    input_spec, output_spec, _always_run = _MakeInputs, _MakeOutputs, True
 
     def compute(self, folder: Path) -> dict[str, Any]:
         prepare(Path(self.inputs.output_dir))
@@ -66,172 +59,114 @@ class MakeMaps(Step):
         return {"out_files": [out["path"] for job in self.inputs.jobs for out in job["outputs"]]}
 
 
-class _Lists(TraitedSpec):
-    in_files = traits.Any(desc="the maps; this and the next six may be nested lists")
-    labels = traits.Any(desc="each map's condition; None, '' or 'n/a' where it is unknown")
-    subjects = traits.Any()
-    datasets = traits.Any()
-    experiments = traits.Any()
-    sessions = traits.Any()
-    runs = traits.Any()
+class _PlannedInputs(Spec):
+    planned = traits.Str(
+        mandatory=True, nohash=True, desc="what the workflow's builder found, as JSON"
+    )
+    after = Flat(traits.Str, nohash=True, desc="files or folders that must be made first")
 
 
-class _ListInputs(Spec, _Lists):
-    after = traits.Any(nohash=True, desc="anything that must be done first")
+class _ListOutputs(TraitedSpec):
+    in_files = traits.List(File, desc="a file for each map, or for each of its hemispheres")
+    labels = traits.List(traits.Str, desc="each file's condition")
+    subjects = traits.List(traits.Str, desc="each file's subject")
+    datasets = traits.List(traits.Str, desc="each file's dataset")
+    experiments = traits.List(traits.Str, desc="each file's experiment")
+    sessions = traits.List(traits.Str, desc="each file's session")
+    runs = traits.List(traits.Str, desc="each file's run")
+    covariates_file = File(exists=True, desc="what is known of each subject")
 
 
 class ListMaps(Step):
-    """Hand on lists of maps, once the maps exist."""
+    """Hand on a table of maps as lists, once the maps exist."""
 
-    input_spec, output_spec, _always_run = _ListInputs, _Lists, True
+    input_spec, output_spec, _always_run = _PlannedInputs, _ListOutputs, True
 
     def compute(self, folder: Path) -> dict[str, Any]:
-        return {name: getattr(self.inputs, name) for name in LISTS}
-
-
-class _CollectInputs(_ListInputs):
-    covariates_file = File(exists=True, resolve=True, desc="a table with a row for each subject")
-    target = traits.Str(desc="the target experiment; the others are sources")
-    input = traits.Any(
-        nohash=True, desc="in place of the lists: a dataset or a table of finished maps"
-    )
-    options = traits.Dict(usedefault=True, desc="analysis options, by their Python names")
-    selection = traits.Instance(
-        Selection, nohash=True, desc="in place of all that: maps already selected"
-    )
+        maps = MapTable.of(**json.loads(self.inputs.planned))
+        files = [
+            plain_files(file, folder / f"map{number:05}") for number, file in enumerate(maps.files)
+        ]
+        rows = maps.frame.assign(path=files).explode("path")
+        outputs: dict[str, Any] = {name: list(rows[column]) for name, column in LISTS.items()}
+        return outputs | {
+            "covariates_file": write_bytes(
+                folder / "participants.tsv", to_tsv(known_of_people(maps))
+            )
+        }
 
 
 class _CollectOutputs(TraitedSpec):
-    selection_file = File(exists=True)
-    out_files = traits.List(traits.Str, desc="the maps in use")
+    selection_file = File(exists=True, desc="JSON: the maps with their labels, and the options")
+    out_files = traits.List(File, desc="the maps in use")
+    size = traits.Tuple(traits.Int, traits.Int, desc="the number of maps, and about their bytes")
 
 
-class CollectMaps(Step):
-    """The maps of one analysis, with their labels and covariates."""
+class PlannedMaps(Step):
+    """As CollectMaps, for maps that were selected when the workflow was built."""
 
-    input_spec, output_spec, _always_run = _CollectInputs, _CollectOutputs, True
+    input_spec: type = _PlannedInputs
+    output_spec, _always_run = _CollectOutputs, True
+
+    def select(self, folder: Path) -> Handover:
+        content = json.loads(self.inputs.planned)
+        return Handover(Selection.from_json(content["selection"]), content["options"])
 
     def compute(self, folder: Path) -> dict[str, Any]:
-        selection = self.given("selection") or self._select(folder)
-        files = selection.used.files
-        state = digest([file_state(Path(path)) for file in files for path in file[:2] if path])
-        content = {"selection": selection.to_json(), "state": state}
+        handover = self.select(folder)
+        maps = handover.selection.used
+        state = digest([file_state(Path(path)) for file in maps.files for path in file[:2] if path])
         return {
-            "selection_file": write_json(folder / "selection.json", content),
-            "out_files": [file.path for file in files],
+            "selection_file": replace(handover, state=state).save(
+                folder / self.named("selection", ".json")
+            ),
+            "out_files": list(maps.path),
+            "size": size_of(maps),
         }
 
-    def _select(self, folder: Path) -> Selection:
-        options = self.inputs.options | (
-            {"task": target} if (target := self.given("target")) else {}
-        )
+
+_FINDING = [name for name in names_of(Inputs) if name not in _NOT_FOR_COLLECTING]
+
+
+class _CollectInputs(with_traits(Spec, option_traits(*SELECTING[1:], *_FINDING))):  # type: ignore[misc]
+    in_files = Flat(AbsoluteFile, desc="the maps; this list and the next six may be nested")
+    labels = Flat(Name, desc="each map's condition; None, '' or 'n/a' where it is unknown")
+    subjects = Flat(Name, desc="each map's subject")
+    datasets = Flat(Name, desc="each map's dataset; a subject's label holds within it")
+    experiments = Flat(Name, desc="each map's experiment")
+    sessions = Flat(Name, desc="each map's session")
+    runs = Flat(Name, desc="each map's run")
+    covariates_file = AbsoluteFile(exists=True, desc="a table with a row for each subject")
+    input = AbsolutePath(
+        hash_files=False, desc="in place of the lists: a dataset, a table or a study file"
+    )
+    target = Name(desc="the target experiment; with lists, the others are its sources")
+    options = traits.Dict(
+        traits.Str, usedefault=True, desc="options by their Python names, for the whole chain"
+    )
+
+
+class CollectMaps(PlannedMaps):
+    """The finished maps of one analysis, with their labels and covariates."""
+
+    input_spec = _CollectInputs
+
+    def select(self, folder: Path) -> Handover:
+        loose, typed = dict(self.inputs.options), set_values(self.inputs, "option")
+        typed |= {"task": target} if (target := self.given("target")) else {}
         if self.given("input") is None:
+            if finding := [name for name in (*loose, *typed) if name in names_of(Inputs)]:
+                raise UsageError(
+                    f"{listing(finding)} chooses among the maps of `input`, which is not set."
+                )
             maps = maps_from_lists(
                 {name: self.given(name) for name in LISTS}, self.given("covariates_file")
             )
-            return select_listed(maps, checked(Options, options))
-        plan = make_plan(load_study(self.inputs.input, **options), folder)
+            selection = select_listed(maps, checked(Options, loose | typed))
+            return Handover(selection).given(loose, typed)
+        plan = make_plan(load_study(self.inputs.input, **loose | typed), folder)
         if plan.jobs or len(plan.analyses) > 1:
             raise UsageError(
                 "CollectMaps takes the finished maps of one target. Use init_study_wf."
             )
-        return plan.analyses[0].selection
-
-
-class _ReadInputs(Spec):
-    files = traits.Any(mandatory=True, desc="for each map: its path, right hemisphere, CIFTI row")
-    after = traits.Any(nohash=True, desc="anything that must be done first")
-
-
-class _ReadOutputs(TraitedSpec):
-    store = Directory(exists=True)
-
-
-class ReadMaps(Step):
-    """Read maps once, for all the analyses that use them."""
-
-    input_spec, output_spec = _ReadInputs, _ReadOutputs
-
-    def compute(self, folder: Path) -> dict[str, Any]:
-        (folder := folder / "store").mkdir(exist_ok=True)
-        files = (MapFile(*file) for file in self.inputs.files)
-        save(
-            read_maps(files, folder / "values", self.inputs.n_threads).records,
-            folder / "records.pickle",
-        )
-        return {"store": folder}
-
-
-class _MaskInputs(Spec):
-    selection_file = File(exists=True, resolve=True, mandatory=True)
-    store = Directory(exists=True, desc="from ReadMaps; without it, the maps are read here")
-    mask_file = File(exists=True, resolve=True, desc="by default the mask is found from the maps")
-    published = traits.Bool(False, usedefault=True, desc="mask and scale as the SIDeR paper does")
-
-
-class _MaskOutputs(TraitedSpec):
-    matrix = Directory(exists=True, desc="the masked maps and their Gram matrix")
-    selection_file = File(exists=True, desc="without the empty maps")
-    mask_files = traits.List(File(exists=True))
-
-
-class MaskMaps(Step):
-    """Bring the maps to the target's grid, mask them, and compute their Gram matrix."""
-
-    input_spec, output_spec = _MaskInputs, _MaskOutputs
-
-    def compute(self, folder: Path) -> dict[str, Any]:
-        inputs, selection = self.inputs, _load_selection(self.inputs.selection_file)
-        (own := folder / "matrix").mkdir(exist_ok=True)
-        if shared := self.given("store"):
-            store = Store(Path(shared, "values"), load(Path(shared, "records.pickle")))
-        else:
-            store = read_maps(selection.used.files, folder / "values", inputs.n_threads)
-        selection, matrix = mask_maps(
-            selection, store, own, self.given("mask_file"), inputs.published, inputs.n_threads
-        )
-        (folder / "values").unlink(missing_ok=True)
-        for pooled in {False, inputs.published and bool(selection.sources)}:
-            np.save(matrix.gram_file(pooled), steps.gram(matrix, pooled, inputs.n_threads))
-        selection = steps.mark_alike(selection, np.load(matrix.gram_file(False), "r"))
-        save(matrix, own / "matrix.pickle")
-        return {
-            "matrix": own,
-            "selection_file": write_json(
-                folder / "masked.json", {"selection": selection.to_json()}
-            ),
-            "mask_files": list(
-                map(str, matrix.save(np.ones(len(matrix.index)), folder / "desc-mask_contrast-all"))
-            ),
-        }
-
-
-class _EncodeInputs(Spec):
-    selection_file = File(exists=True, resolve=True, mandatory=True, desc="from MaskMaps")
-    options = traits.Dict(usedefault=True, desc="analysis options, by their Python names")
-
-
-class _EncodeOutputs(TraitedSpec):
-    analysis_file = File(exists=True)
-    design_file = File(exists=True, desc="each map's codes and encoded covariates, as a table")
-
-
-class EncodeCovariates(Step):
-    """Check that the maps can give a meaningful score, and encode labels and covariates."""
-
-    input_spec, output_spec = _EncodeInputs, _EncodeOutputs
-
-    def compute(self, folder: Path) -> dict[str, Any]:
-        selection = _load_selection(self.inputs.selection_file)
-        analysis = Analysis(selection, checked(Options, self.inputs.options))
-        design = analysis.design
-        codes = {
-            name: getattr(design, name)
-            for name in ("people", "families", "experiments", "runs", "sites")
-        }
-        table = pd.DataFrame({"path": list(analysis.maps.path), **codes})
-        table = table.join(pd.DataFrame(design.covariates).add_prefix("covariate"))
-        return {
-            "analysis_file": save(analysis, folder / "analysis.pickle"),
-            "design_file": write_bytes(folder / "design.tsv", to_tsv(table)),
-        }
+        return Handover(plan.analyses[0].selection).given(asdict(plan.analyses[0].options), {})

@@ -1,72 +1,100 @@
-"""From fits to images, tables and the report."""
+"""Interfaces that turn results into images, tables and the report."""
 
-import shutil
+import json
 from pathlib import Path
 from typing import Any
 
-from sidernipype.analysis.steps import Results
-from sidernipype.datasets.listed import flatten
+from sidernipype.analysis.analysis import Analysis
+from sidernipype.analysis.results import combine, load_results
+from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.tables import to_tsv
 from sidernipype.images.model import apply_model
-from sidernipype.interfaces.base import Directory, File, Spec, Step, TraitedSpec, load, save, traits
-from sidernipype.interfaces.decoding import AnalysisInputs
-from sidernipype.interfaces.maps import load_matrix
+from sidernipype.interfaces.base import Directory, File, Spec, Step, TraitedSpec, traits
+from sidernipype.interfaces.fields import AbsoluteFile, Flat, Name
+from sidernipype.interfaces.questions import ASKED, AnalysisInputs, opened
 from sidernipype.outputs.folder import publish
-from sidernipype.outputs.results import Outcome, write_results
-from sidernipype.outputs.tables import Tables
-from sidernipype.outputs.weights import ImageWriter
+from sidernipype.outputs.outcome import Outcome
+from sidernipype.outputs.results import write_results
 from sidernipype.utils.files import write_bytes
 
+#: Outputs that list images, and the `stat` in those images' names.
+IMAGE_OUTPUTS = {"weight_maps": "weight", "models": "model", "patterns": "pattern"}
 
-def _fresh(folder: Path) -> Path:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
-    return folder
+
+class _Images(TraitedSpec):
+    weight_maps = traits.List(
+        File(exists=True), desc="each method's weights on standardised voxels"
+    )
+    models = traits.List(File(exists=True), desc="the requested methods' models, for ApplyModel")
+    patterns = traits.List(File(exists=True), desc="the requested methods' forward patterns")
+
+
+class _Tables(TraitedSpec):
+    report = File(exists=True, desc="report.html")
+    scores = File(exists=True, desc="scores.tsv")
+    predictions = File(exists=True, desc="predictions.tsv")
+
+
+def _tables_in(folder: Path) -> dict[str, Any]:
+    return {
+        name.split(".")[0]: folder / name
+        for name in ("report.html", "scores.tsv", "predictions.tsv")
+    }
 
 
 class _WeightsInputs(AnalysisInputs):
-    results_files = traits.Any(
-        mandatory=True, desc="one or more, from the Fit interfaces and others"
+    results_files = Flat(
+        AbsoluteFile(exists=True), mandatory=True, desc="from the Fit interfaces and the others"
     )
 
 
-class _WeightsOutputs(TraitedSpec):
-    outcome = Directory(exists=True, desc="for WriteReport")
-    weight_maps = traits.List(File(exists=True))
+class _WeightsOutputs(_Images):
+    outcome = Directory(
+        exists=True, desc="all images, and the tables in outcome.json, for WriteReport"
+    )
+    model_files = traits.List(
+        File(exists=True), desc="the models with their sidecars and mean images, to share"
+    )
 
 
 class WeightsToNifti(Step):
-    """Turn fits into images on the target's grid: weights, models, patterns and local scores."""
+    """Turn results into tables, and into images on the target's grid."""
 
     input_spec, output_spec = _WeightsInputs, _WeightsOutputs
 
     def compute(self, folder: Path) -> dict[str, Any]:
-        results = sum(map(load, flatten(self.inputs.results_files)), Results())
-        tables, own = (
-            Tables(load(self.inputs.analysis_file), results),
-            _fresh(folder / "sidernipype_outcome"),
-        )
-        images = ImageWriter(
-            tables, load_matrix(self.inputs.matrix), _fresh(own / "images")
-        ).write()
-        for held_out in results.held_out.values():
-            held_out.models.clear()
-        save((tables, images), own / "outcome.pickle")
-        return {"outcome": own, "weight_maps": list(map(str, images.weight_maps))}
+        found = [result for path in self.inputs.results_files for result in load_results(path)]
+        with opened(self.inputs, folder) as (handover, matrix):
+            analysis, results = combine(Analysis(handover.selection, handover.options), found)
+            asked = [interface.question for interface in ASKED if results[interface.question.name]]
+            answers = (question.answer(analysis, matrix, results) for question in asked)
+            outcome = Outcome.write(analysis, matrix, answers, self.new_folder(folder, "outcome"))
+        shared = [
+            path
+            for stat in ("model", "mean")
+            for path in outcome.folder.glob(f"images/*_stat-{stat}_*")
+        ]
+        images = {name: outcome.paths(stat) for name, stat in IMAGE_OUTPUTS.items()}
+        return images | {"outcome": outcome.folder, "model_files": sorted(map(str, shared))}
 
 
 class _ReportInputs(Spec):
-    outcomes = traits.Any(mandatory=True, desc="one for each analysis, from WeightsToNifti")
-    found = traits.Any(nohash=True, desc="the table of all maps found; default: the analyses' own")
-    settings = traits.Dict(usedefault=True, nohash=True, desc="to record in the description")
+    outcomes = Flat(
+        Directory(exists=True, resolve=True),
+        mandatory=True,
+        desc="from WeightsToNifti, for each analysis",
+    )
+    found = traits.Str(
+        nohash=True, desc="all maps that were found, as JSON; by default the analyses' own"
+    )
+    settings = traits.Dict(
+        traits.Str, usedefault=True, nohash=True, desc="to record in the description"
+    )
 
 
-class _ReportOutputs(TraitedSpec):
+class _ReportOutputs(_Tables):
     results = Directory(exists=True, desc="all outputs, laid out as in an output folder")
-    report = File(exists=True)
-    scores = File(exists=True)
-    predictions = File(exists=True)
-    cautions = traits.List(traits.Str)
+    cautions = traits.List(traits.Str, desc="what a user should hear about these results")
 
 
 class WriteReport(Step):
@@ -75,30 +103,22 @@ class WriteReport(Step):
     input_spec, output_spec, _always_run = _ReportInputs, _ReportOutputs, True
 
     def compute(self, folder: Path) -> dict[str, Any]:
-        outcomes = []
-        for own in map(Path, flatten(self.inputs.outcomes)):
-            tables, images = load(own / "outcome.pickle")
-            outcomes.append(Outcome(tables, images, own / "images"))
-        results = _fresh(folder / "sidernipype_results")
-        return {
-            "cautions": write_results(outcomes, self.given("found"), self.inputs.settings, results),
-            "results": results,
-            "report": results / "report.html",
-            "scores": results / "scores.tsv",
-            "predictions": results / "predictions.tsv",
-        }
+        outcomes, own = (
+            [Outcome.read(Path(path)) for path in self.inputs.outcomes],
+            self.new_folder(folder, "results"),
+        )
+        found = MapTable.of(**json.loads(text)) if (text := self.given("found")) else None
+        cautions = write_results(outcomes, found, self.inputs.settings, own)
+        return _tables_in(own) | {"results": own, "cautions": cautions}
 
 
 class _PublishInputs(Spec):
     results = Directory(exists=True, mandatory=True, nohash=True, desc="from WriteReport")
-    output_dir = Directory(mandatory=True, nohash=True)
+    output_dir = Directory(mandatory=True, nohash=True, desc="the output folder")
 
 
-class _PublishOutputs(TraitedSpec):
-    report = traits.Str()
-    scores = traits.Str()
-    predictions = traits.Str()
-    weight_maps = traits.List(traits.Str)
+class _PublishOutputs(_Images, _Tables):
+    pass
 
 
 class Publish(Step):
@@ -109,23 +129,30 @@ class Publish(Step):
     def compute(self, folder: Path) -> dict[str, Any]:
         results, output = Path(self.inputs.results), Path(self.inputs.output_dir)
         publish(results, output)
-        images = (p for p in results.glob("group/*/*_stat-weight_statmap.*") if p.suffix != ".json")
-        return {
-            "report": output / "report.html",
-            "scores": output / "scores.tsv",
-            "predictions": output / "predictions.tsv",
-            "weight_maps": sorted(str(output / path.relative_to(results)) for path in images),
+        images = sorted(
+            str(output / p.relative_to(results))
+            for p in results.glob("group/*/*")
+            if p.suffix != ".json"
+        )
+        lists = {
+            n: [p for p in images if f"_stat-{stat}_" in Path(p).name]
+            for n, stat in IMAGE_OUTPUTS.items()
         }
+        return _tables_in(output) | lists
 
 
 class _ApplyInputs(Spec):
-    model = File(exists=True, resolve=True, mandatory=True, desc="a stat-model image")
-    in_files = traits.Any(mandatory=True)
-    subjects = traits.Any(desc="if given, each person's decisions are centred")
+    model = Flat(
+        AbsoluteFile(exists=True),
+        mandatory=True,
+        desc="a stat-model image, or all images of one model",
+    )
+    in_files = Flat(AbsoluteFile, mandatory=True, desc="the maps, or one table of them")
+    subjects = Flat(Name, desc="each map's subject; if given, each person's decisions are centred")
 
 
 class _ApplyOutputs(TraitedSpec):
-    predictions = File(exists=True)
+    predictions = File(exists=True, desc="TSV with a row for each map")
 
 
 class ApplyModel(Step):
@@ -134,6 +161,7 @@ class ApplyModel(Step):
     input_spec, output_spec, _always_run = _ApplyInputs, _ApplyOutputs, True
 
     def compute(self, folder: Path) -> dict[str, Any]:
-        subjects = None if self.given("subjects") is None else flatten(self.inputs.subjects)
-        table = apply_model(self.inputs.model, flatten(self.inputs.in_files), subjects)
-        return {"predictions": write_bytes(folder / "predictions.tsv", to_tsv(table))}
+        table = apply_model(self.inputs.model[0], self.inputs.in_files, self.given("subjects"))
+        return {
+            "predictions": write_bytes(folder / self.named("predictions", ".tsv"), to_tsv(table))
+        }

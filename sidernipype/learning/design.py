@@ -68,9 +68,18 @@ class Design:
         """The positions of the target's labelled maps."""
         return np.flatnonzero(self.train & self.target)
 
+    @property
+    def n_people(self) -> int:
+        """How many people have labelled maps in the target."""
+        return len(np.unique(self.people[self.target_train]))
+
+    @property
+    def n_families(self) -> int:
+        return len(np.unique(self.families[self.target_train]))
+
     @cached_property
     def labelled_target(self) -> Self:
-        """The design of those maps alone."""
+        """The design of the target's labelled maps alone."""
         return self.take(self.target_train)
 
     @cached_property

@@ -20,6 +20,29 @@ Weight = Annotated[float, Ge(0), Lt(np.inf)]
 Count = Annotated[int, Ge(1)]
 #: The usual candidates of a search.
 DECADES = [10.0**power for power in range(-4, 4)]
+#: What the parameters mean, for the help of the interfaces.
+MEANINGS = {
+    "C": "the weight of the loss",
+    "hsic_weight": "the weight of SIDeR's penalty, the paper's λ̃",
+    "loss": "auto is the square loss, and the hinge under the published preset",
+    "kernel": "the kernel; only a linear one gives weight images",
+    "gamma": "of the RBF kernel; by default one over the mean squared distance between maps",
+    "solver": "for the hinge loss: our ADMM, or cvxopt's interior-point method",
+    "n_estimators": "how many arrangements of the maps the ensemble has",
+    "voting": "soft averages the members' decisions, and hard counts their votes",
+    "n_diverse": "keep only this many members, chosen for their diversity",
+    "eliminate": "drop the subjects of small weight, as many as helps",
+    "random_state": "seeds the arrangements; by default the analysis's seed",
+    "n_components": "the dimensions of the subspace",
+    "mu": "the trade-off against variance in the subspace",
+    "label_weight": "the weight of the dependence on the labels",
+    "manifold_weight": "the weight of the penalty on differences between neighbouring maps",
+    "n_neighbors": "how many neighbours each map has in that penalty",
+    "mmd_weight": "the weight of the discrepancy between sources and target",
+    "conditional": "also penalise the discrepancy within each class",
+    "n_rounds": "how often to guess the missing labels anew, at most",
+    "classifier": "what decides in the subspace: an SVM, or the nearest training map",
+}
 _adapter = cache(TypeAdapter)
 
 

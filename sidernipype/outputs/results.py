@@ -1,7 +1,8 @@
 """Everything that a group run writes, assembled in one folder."""
 
 import shutil
-from dataclasses import asdict, dataclass
+from collections import defaultdict
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -9,25 +10,27 @@ from typing import Any
 import pandas as pd
 
 from sidernipype._version import __version__
-from sidernipype.datasets.maps import MapTable
+from sidernipype.datasets.maps import IDENTITY, MapTable
+from sidernipype.datasets.selection import Selection
 from sidernipype.datasets.tables import to_tsv
+from sidernipype.outputs.outcome import Outcome
+from sidernipype.outputs.report.cautions import cautions
 from sidernipype.outputs.report.page import Section, render
-from sidernipype.outputs.report.text import cautions
-from sidernipype.outputs.tables import Tables, maps_table
-from sidernipype.outputs.weights import Images
+from sidernipype.utils.errors import UsageError, listing
 from sidernipype.utils.files import write_bytes, write_json
 from sidernipype.utils.names import file_labels
 
-_LIBRARIES = ("nipype", "nibabel", "nilearn", "pybids", "numpy", "scipy", "pandas", "cvxopt")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """One finished analysis; `folder` has its images."""
-
-    tables: Tables
-    images: Images
-    folder: Path
+_LIBRARIES = (
+    "nipype",
+    "nibabel",
+    "nilearn",
+    "pybids",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "pandas",
+    "cvxopt",
+)
 
 
 def description(settings: dict[str, Any]) -> dict[str, Any]:
@@ -47,52 +50,57 @@ def write_results(
     outcomes: list[Outcome], found: MapTable | None, settings: dict[str, Any], folder: Path
 ) -> list[str]:
     """Returns the cautions that the terminal should repeat."""
-    analyses = [outcome.tables.analysis for outcome in outcomes]
-    labels, sections = file_labels(a.selection.name for a in analyses), []
+    selections = [outcome.analysis.selection for outcome in outcomes]
+    if lacking := [
+        own.name for own, outcome in zip(selections, outcomes) if outcome.table("scores").empty
+    ]:
+        raise UsageError(
+            f"The outcome of {listing(lacking)} has no scores. Add CrossValidate's results_file."
+        )
+    if len({own.name for own in selections}) < len(selections):
+        raise UsageError("Several outcomes have the same name. Write a report for each of them.")
+    labels, sections, shared = file_labels(own.name for own in selections), [], defaultdict(list)
     for outcome in outcomes:
-        tables, images = outcome.tables, outcome.images
-        own = folder / "group" / labels[tables.analysis.selection.name]
-        shutil.copytree(outcome.folder, own)
+        (own := folder / "group" / labels[outcome.analysis.selection.name]).mkdir(parents=True)
+        for image in outcome.folder.glob("images/*"):
+            shutil.copyfile(image, own / image.name)
         figures = {}
-        if tables.analysis.options.figures:
+        if outcome.analysis.options.figures:
             from sidernipype.outputs.figures.papers import draw_figures
 
-            figures = draw_figures(tables, images, own / "figures")
-        sections.append(Section(tables, images, figures))
-        for name, table in _own_tables(sections[-1]).items():
-            if len(table):
+            figures = draw_figures(outcome, own / "figures")
+        sections.append(Section(outcome, figures))
+        tables = dict(outcome.answer.tables)
+        stability = dict(outcome.table("stability").to_numpy())
+        tables["scores"] = tables["scores"].assign(
+            weight_stability=lambda t, by=stability: t["method"].map(by)
+        )
+        for name, table in tables.items():
+            if name in ("scores", "predictions"):
+                shared[name].append(table)
+            elif len(table):
                 write_bytes(own / f"{name}.tsv", to_tsv(table))
-    shared = {
-        "scores": pd.concat(
-            s.tables.scores.assign(
-                weight_stability=s.tables.scores["method"].map(s.images.stability)
-            )
-            for s in sections
-        ),
-        "predictions": pd.concat(section.tables.predictions for section in sections),
-        "maps": maps_table(found, [analysis.selection for analysis in analyses]),
-    }
-    for name, table in shared.items():
-        write_bytes(folder / f"{name}.tsv", to_tsv(table))
+    for name, parts in (shared | {"maps": [_maps_table(found, selections)]}).items():
+        write_bytes(folder / f"{name}.tsv", to_tsv(pd.concat(parts)))
     write_bytes(folder / "report.html", render(sections).encode())
-    options = {analysis.selection.name: asdict(analysis.options) for analysis in analyses}
+    options = {o.analysis.selection.name: asdict(o.analysis.options) for o in outcomes}
     write_json(folder / "dataset_description.json", description(settings | {"analyses": options}))
-    return [
-        f"{section.name}: {caution}" for section in sections for caution in cautions(section.tables)
-    ]
+    return [f"{o.analysis.selection.name}: {caution}" for o in outcomes for caution in cautions(o)]
 
 
-def _own_tables(section: Section) -> dict[str, pd.DataFrame]:
-    tables = section.tables
-    weights = [table.assign(method=m) for m, (table, _) in section.subject_weights.items()]
-    return {
-        "subjects": tables.subjects().reset_index(),
-        "confusion": tables.confusions,
-        "comparisons": tables.comparisons,
-        "sources": tables.sources,
-        "peaks": section.images.peaks,
-        "regions": tables.regions,
-        "parameters": tables.parameters,
-        "single_subjects": tables.single_subjects.rename_axis("trained_on").reset_index(),
-        "subject_weights": pd.concat(weights) if weights else pd.DataFrame(),
-    }
+def _maps_table(found: MapTable | None, selections: list[Selection]) -> pd.DataFrame:
+    """Every map found, the analyses that used it, and otherwise the reason why none did."""
+    seen = MapTable.concat([selection.maps for selection in selections])
+    names = pd.Series(
+        [selection.name for selection in selections for _ in range(len(selection.maps))]
+    )
+    found = found or seen[~seen.found.duplicated()]
+    analyses = found.found.map(names.groupby(seen.found.where(seen.reason == "")).agg(", ".join))
+    reasons = found.found.map(seen.reason.groupby(seen.found).first())
+    reasons = reasons.fillna(found.reason.replace("", "its experiment is in no analysis"))
+    used = analyses.notna()
+    table = found.public.assign(
+        statistic=found.statistic, used=used, analyses=analyses, reason=reasons.mask(used, "")
+    )
+    right = table.assign(path=found.right)[found.right != ""]
+    return pd.concat([table, right]).sort_values([*IDENTITY, "path"])

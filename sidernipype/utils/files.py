@@ -53,8 +53,8 @@ def write_bytes(path: Path, content: bytes) -> Path:
     return path
 
 
-def write_json(path: Path, content: Any) -> Path:
-    text = json.dumps(content, indent=2, ensure_ascii=False, default=str)
+def write_json(path: Path, content: Any, indent: int | None = 2) -> Path:
+    text = json.dumps(content, indent=indent, ensure_ascii=False, default=str)
     return write_bytes(path, f"{text}\n".encode())
 
 

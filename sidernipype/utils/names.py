@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Any
 
 from sidernipype.utils.errors import UsageError, listing
 
@@ -74,3 +75,9 @@ def file_labels(names: Iterable[str]) -> dict[str, str]:
 def space_in(name: str) -> str:
     """The template that a file's name states, if any."""
     return found[1] if (found := re.search(r"(?:^|_)(?:space|tpl)-([A-Za-z0-9]+)", name)) else ""
+
+
+def in_words(names: Any) -> str:
+    """a, b and c."""
+    *rest, last = names
+    return f"{', '.join(rest)} and {last}" if rest else last

@@ -8,14 +8,14 @@ from typing import TypeVar
 from threadpoolctl import threadpool_limits
 
 Item = TypeVar("Item")
-Result = TypeVar("Result")
+Value = TypeVar("Value")
 
 
 def in_order(
-    function: Callable[[Item], Result], items: Iterable[Item], n_threads: int
-) -> Iterator[Result]:
+    function: Callable[[Item], Value], items: Iterable[Item], n_threads: int
+) -> Iterator[Value]:
     """`map`, with few results waiting at a time. BLAS's own threads would change the rounding."""
-    waiting: deque[Future[Result]] = deque()
+    waiting: deque[Future[Value]] = deque()
     with threadpool_limits(1), ThreadPoolExecutor(n_threads) as pool:
         for item in items:
             waiting.append(pool.submit(function, item))

@@ -1,28 +1,60 @@
 """Nodes that say what they need, so that any plugin can schedule them."""
 
+import os
+from collections.abc import Callable
 from typing import Any
 
 from sidernipype.config.resources import GB, memory_needed
-from sidernipype.interfaces.base import Step, offline
+from sidernipype.interfaces.base import Step, isdefined, offline
 
 with offline():
     from nipype import IdentityInterface, Merge, Node, Workflow
+    from nipype.pipeline.engine.utils import load_resultfile
 
-__all__ = ["Node", "Workflow", "identity", "job", "merged", "quick"]
+__all__ = ["JobNode", "Node", "Workflow", "identity", "merged", "quick"]
+_LEAST_MEMORY = memory_needed(0)
 
 
-def job(
-    step: Step, name: str, doing: str, threads: int = 1, memory: int = memory_needed(0)
-) -> Node:
-    """A step that is worth a process or a cluster job. `doing` is shown as progress."""
-    step.inputs.n_threads = threads
-    node = Node(step, name, n_procs=threads, mem_gb=memory / GB)
-    # Nipype's SLURM plugin ignores n_procs and mem_gb. No flag here may contain "-o" or "-e".
-    node.plugin_args = {
-        "sbatch_args": f"--cpus-per-task={threads} --mem={memory // (1 << 20) + 200}M"
-    }
-    node.doing = doing
-    return node
+class JobNode(Node):
+    """A step that is worth a process or a cluster job. `doing` is shown as its progress.
+
+    memory: in bytes, or a function of the step's `size`. In a workflow whose maps come from other
+    nodes, that is known only once they have run, and plugins ask just before they submit a node.
+    """
+
+    def __init__(
+        self,
+        step: Step,
+        name: str,
+        doing: str,
+        threads: int = 1,
+        memory: int | Callable = _LEAST_MEMORY,
+    ) -> None:
+        step.inputs.n_threads = threads
+        super().__init__(step, name, n_procs=threads)
+        self.doing, self.memory = doing, memory
+
+    def _bytes(self) -> int | None:
+        if not callable(self.memory):
+            return self.memory
+        size = self.inputs.size
+        if not isdefined(size) and os.path.exists(path := self.input_source.get("size", [""])[0]):
+            size = getattr(load_resultfile(path).outputs, "size", size)
+        return self.memory(size) if isdefined(size) else None
+
+    @property
+    def mem_gb(self) -> float:
+        return (self._bytes() or _LEAST_MEMORY) / GB
+
+    @property
+    def plugin_args(self) -> dict[str, Any]:
+        """Nipype's SLURM plugin ignores n_procs and mem_gb. No flag here may contain "-o" or "-e"."""
+        memory = f" --mem={(needed >> 20) + 200}M" if (needed := self._bytes()) else ""
+        return {"sbatch_args": f"--cpus-per-task={self.n_procs}{memory}"} | self._own_args
+
+    @plugin_args.setter
+    def plugin_args(self, arguments: dict[str, Any]) -> None:
+        self._own_args = arguments
 
 
 def quick(step: Any, name: str) -> Node:

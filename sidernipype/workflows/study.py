@@ -1,21 +1,23 @@
 """A whole study: each subject's maps, one reading of them, every analysis, and the report."""
 
+import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from sidernipype import interfaces
-from sidernipype.analysis.plan import Plan, make_plan, memory_of
+from sidernipype.analysis.plan import Plan, make_plan, memory_of, size_of
 from sidernipype.config.options import Resources, build, names_of
 from sidernipype.config.resources import GB, Budget
 from sidernipype.config.study import load_study
 from sidernipype.datasets.jobs import Job
 from sidernipype.datasets.listed import LISTS
+from sidernipype.interfaces.results import IMAGE_OUTPUTS
 from sidernipype.outputs.folder import check_output
-from sidernipype.workflows.decoding import add_analysis
-from sidernipype.workflows.nodes import Workflow, identity, job, merged, quick
+from sidernipype.workflows.decoding import TABLE_OUTPUTS, add_analysis, selecting
+from sidernipype.workflows.nodes import JobNode, Workflow, identity, merged, quick
 
-_OUTPUTS = ["weight_maps", "scores", "predictions", "report"]
+_OUTPUTS = [*IMAGE_OUTPUTS, *TABLE_OUTPUTS]
 
 
 def init_study_wf(
@@ -24,7 +26,7 @@ def init_study_wf(
     """What `sidernipype INPUT OUTPUT_DIR group` runs. Keywords are the command's options.
 
     The maps are found, and the options checked, when the workflow is built.
-    outputnode: weight_maps (a list), scores, predictions, report; all in `output_dir`.
+    outputnode: as of `init_sider_wf`, with all files in `output_dir`.
     """
     return build_workflow(*prepare_run(input, output_dir, "group", options), name)
 
@@ -34,8 +36,8 @@ def init_first_level_wf(
 ) -> Workflow:
     """What `sidernipype INPUT OUTPUT_DIR participant` runs. Keywords are the command's options.
 
-    outputnode: in_files, labels, subjects, datasets, experiments, sessions, runs, which connect to
-        the inputnode of `init_sider_wf` or `init_msl_wf`.
+    outputnode: in_files, labels, subjects, datasets, experiments, sessions, runs and covariates_file,
+        which connect to the inputnode of `init_sider_wf` or `init_msl_wf`.
     """
     return build_workflow(*prepare_run(input, output_dir, "participant", options), name)
 
@@ -51,7 +53,11 @@ def prepare_run(
     plan = make_plan(study, folder, level, thorough=resources.dry_run)
     check_output(folder, plan.inputs())
     for analysis in plan.analyses:
-        budget.check(analysis.selection.name, len(analysis.maps), memory_of(analysis))
+        budget.check(
+            analysis.selection.name,
+            len(analysis.maps),
+            memory_of(size_of(analysis.maps), analysis.options),
+        )
     return plan, folder, budget
 
 
@@ -62,13 +68,16 @@ def build_workflow(plan: Plan, output_dir: Path, budget: Budget, name: str) -> W
         memory = min(budget.memory, GB + max(_run_bytes(job) for job in jobs))
         make = interfaces.MakeMaps(jobs=list(map(asdict, jobs)), output_dir=output_dir)
         makers.append(
-            (job(make, f"subject_{number}", "making a subject's maps", memory=memory), "out_files")
+            (
+                JobNode(make, f"subject_{number}", "making a subject's maps", memory=memory),
+                "out_files",
+            )
         )
     made = merged(workflow, "made", makers) if makers else None
     if not plan.analyses:
         return _list_maps(workflow, plan, made)
     files = sorted({tuple(file) for file in plan.maps.files})
-    read = job(
+    read = JobNode(
         interfaces.ReadMaps(files=files), "read", f"reading {len(files)} maps", budget.threads
     )
     if made:
@@ -76,15 +85,23 @@ def build_workflow(plan: Plan, output_dir: Path, budget: Budget, name: str) -> W
     outcomes = []
     for number, analysis in enumerate(plan.analyses):
         own, options = Workflow(f"analysis_{number}"), analysis.options
-        collect = quick(interfaces.CollectMaps(selection=analysis.selection), "collect")
-        mask, _ = add_analysis(own, collect, options, budget, analysis)
-        if options.mask:
-            mask.inputs.mask_file = options.mask
+        planned = json.dumps(
+            {"selection": analysis.selection.to_json(), "options": selecting(options)}
+        )
+        add_analysis(
+            own,
+            quick(interfaces.PlannedMaps(planned=planned), "collect"),
+            options,
+            budget,
+            analysis,
+        )
         workflow.connect([(read, own, [("store", "collect.after"), ("store", "mask.store")])])
         outcomes.append((own, "weights.outcome"))
     settings = {"input": plan.study.path, **asdict(plan.study.inputs)}
     settings["experiments"] = {name: asdict(e) for name, e in plan.study.experiments.items()}
-    report = quick(interfaces.WriteReport(found=plan.found, settings=settings), "report")
+    report = quick(
+        interfaces.WriteReport(found=json.dumps(plan.found.to_json()), settings=settings), "report"
+    )
     publish = quick(interfaces.Publish(output_dir=output_dir), "publish")
     workflow.connect([
         (merged(workflow, "outcomes", outcomes), report, [("out", "outcomes")]),
@@ -100,11 +117,17 @@ def _run_bytes(job: Job) -> int:
 
 
 def _list_maps(workflow: Workflow, plan: Plan, made: Any) -> Workflow:
-    maps = plan.maps[plan.maps.statistic == plan.maps.statistic.max()]  # z rather than t or effect
-    listed = quick(
-        interfaces.ListMaps(**{field: list(maps.frame[c]) for field, c in LISTS.items()}), "listed"
+    # Each experiment gives its z-maps, else its t-maps, else its effects.
+    maps = plan.maps[
+        plan.maps.statistic == plan.maps.statistic.groupby(plan.maps.experiment).transform("max")
+    ]
+    listed, outputs = (
+        quick(interfaces.ListMaps(planned=json.dumps(maps.to_json())), "listed"),
+        [*LISTS, "covariates_file"],
     )
     if made:
         workflow.connect(made, "out", listed, "after")
-    workflow.connect([(listed, identity("outputnode", list(LISTS)), [(f, f) for f in LISTS])])
+    workflow.connect(
+        [(listed, identity("outputnode", outputs), [(name, name) for name in outputs])]
+    )
     return workflow

@@ -6,12 +6,18 @@ from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import Kernel, KernelName
 from sidernipype.learning.method import DECADES, Method, Positive
 from sidernipype.learning.methods.svm import CORTES_1995
+from sidernipype.learning.solvers.admm import Solver
 from sidernipype.learning.solvers.machine import fit_kernel
 from sidernipype.learning.units import find_units
 
 
 def svm_centered(
-    fold: Fold, *, C: Positive = 1.0, kernel: KernelName = "linear", gamma: Positive | None = None
+    fold: Fold,
+    *,
+    C: Positive = 1.0,
+    kernel: KernelName = "linear",
+    gamma: Positive | None = None,
+    solver: Solver = "admm",
 ) -> Fit:
     """Each person loses their mean map. Whoever is not adapted to loses the training mean."""
     units = find_units(fold)
@@ -20,7 +26,9 @@ def svm_centered(
     typical = fold.train & (units.usable[units.codes] | ~units.usable.any())
     centered = Kernel(fold.gram).centered_on(typical).centered(groups, means)
     chosen = centered.using(kernel, gamma, fold.n_train)
-    return fit_kernel(chosen.scaled(fold.n_train) if fold.preset.scales_kernel else chosen, fold, C)
+    return fit_kernel(
+        chosen.scaled(fold.n_train) if fold.preset.scales_kernel else chosen, fold, C, solver=solver
+    )
 
 
 METHOD = Method(

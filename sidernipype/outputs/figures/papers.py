@@ -5,26 +5,25 @@ from pathlib import Path
 from typing import Any
 
 import matplotlib
-import nibabel as nib
 import numpy as np
 from matplotlib.figure import Figure
+from nilearn.plotting import plot_glass_brain
 from scipy.stats import ttest_rel
 
 from sidernipype.evaluation.curves import ENSEMBLE_SIZES, POOL
 from sidernipype.images.grids import Volume
 from sidernipype.outputs.figures.brain import top_percent
-from sidernipype.outputs.tables import Tables
-from sidernipype.outputs.weights import Images
+from sidernipype.outputs.outcome import Outcome
 
 Drawn = Iterator[tuple[str, str, Figure]]
 
 
-def draw_figures(tables: Tables, images: Images, folder: Path) -> dict[str, Path]:
+def draw_figures(outcome: Outcome, folder: Path) -> dict[str, Path]:
     """Write each figure that the requested methods call for. Returns them by caption."""
     folder.mkdir(parents=True, exist_ok=True)
     paths = {}
     with matplotlib.rc_context({"text.parse_math": False, "svg.hashsalt": "sidernipype"}):
-        for parts in (_sider(tables), _weights(images), _msl(tables)):
+        for parts in (_sider(outcome), _weights(outcome), _msl(outcome)):
             for name, caption, figure in parts:
                 paths[caption] = folder / name
                 figure.savefig(paths[caption], dpi=130, metadata={"Date": None})
@@ -40,45 +39,36 @@ def _axes(xlabel: str, ylabel: str, logarithmic: bool = False) -> Any:
     return axes
 
 
-def _sider(tables: Tables) -> Drawn:
-    curves, measure = (
-        tables.results.curves,
-        "balanced accuracy" if tables.n_classes else "correlation",
+def _sider(outcome: Outcome) -> Drawn:
+    design = outcome.analysis.design
+    measure = "balanced accuracy" if design.n_classes else "correlation"
+    if outcome.table("sensitivity").empty:
+        return
+    for name, curve in outcome.table("sensitivity").groupby("parameter"):
+        axes = _axes("hsic_weight (λ̃)" if name == "hsic_weight" else name, measure)
+        axes.plot([f"{value:.5g}" for value in curve["value"]], curve["score"], "o-")
+        yield f"sensitivity_{name}.svg", f"Sensitivity of sider to {name}", axes.figure
+    axes = _axes(
+        "labelled target subjects", measure + ", single map" * (not design.preset.transductive)
     )
-    for name, label in (("C", "C"), ("hsic_weight", "hsic_weight (λ̃)")):
-        if name in curves:
-            axes = _axes(label, measure)
-            axes.plot([f"{value:.5g}" for value in curves[name]], list(curves[name].values()), "o-")
-            yield f"sensitivity_{name}.svg", f"Sensitivity of sider to {name}", axes.figure
-    if "people" in curves:
-        axes = _axes(
-            "labelled target subjects",
-            measure + ", single map" * (not tables.analysis.preset.transductive),
-        )
-        for method, curve in curves["people"].items():
-            axes.plot(list(curve), list(curve.values()), "o-", label=method)
-        axes.legend(frameon=False)
-        axes.locator_params("x", integer=True)
-        yield (
-            "sensitivity_subjects.svg",
-            "Sensitivity to the number of labelled subjects",
-            axes.figure,
-        )
-    if "convergence" in curves:
-        axes, costs = _axes("iteration", "cost"), curves["convergence"]
-        axes.plot(range(1, len(costs) + 1), costs, "o-", label=["primal", "dual"])
+    for method, curve in outcome.table("learning_curve").groupby("method"):
+        axes.plot(curve["subjects"], curve["score"], "o-", label=method)
+    axes.legend(frameon=False)
+    axes.locator_params("x", integer=True)
+    yield "sensitivity_subjects.svg", "Sensitivity to the number of labelled subjects", axes.figure
+    if len(costs := outcome.table("convergence")):
+        axes = _axes("iteration", "cost")
+        axes.plot(range(1, len(costs) + 1), costs.to_numpy(), "o-", label=["primal", "dual"])
         axes.legend(frameon=False)
         axes.locator_params("x", integer=True)
         yield "convergence.svg", "Convergence of the interior-point method on eq. 14", axes.figure
 
 
-def _weights(images: Images) -> Drawn:
-    from nilearn.plotting import plot_glass_brain
-
+def _weights(outcome: Outcome) -> Drawn:
     weights = {
-        desc: values[:, 0] for (desc, stat), values in images.values.items() if stat == "weight"
+        desc: outcome.values(desc, stat)[0] for desc, stat, _ in outcome.files if stat == "weight"
     }
-    if not (weights and isinstance(grid := images.grid, Volume)):
+    if not (weights and isinstance(grid := outcome.mask.grid, Volume)):
         return
     n_rows = -(-len(weights) // 2)
     figure = Figure(figsize=(11, 2.1 * n_rows))
@@ -86,31 +76,32 @@ def _weights(images: Images) -> Drawn:
     for number, (method, values) in enumerate(weights.items()):
         axes = figure.add_subplot(cells[number])
         volume = np.zeros(grid.size, np.float32)
-        volume[images.index] = top_percent(values)
-        image = nib.Nifti1Image(volume.reshape(grid.shape, order="F"), grid.affine)
+        volume[outcome.mask.index] = top_percent(values)
+        image = grid.image(volume)
         plot_glass_brain(
             image, axes=axes, title=method, plot_abs=False, colorbar=False, threshold=1e-30
         )
     yield "weights.png", "The top 1% of weights, method by method", figure
 
 
-def _msl(tables: Tables) -> Drawn:
-    shown = [m for m in ("svm-vote", "svm-pooled", "msl", "msl-ensemble") if m in tables.methods]
-    subjects = tables.subjects(single=True)
+def _msl(outcome: Outcome) -> Drawn:
+    shown = [m for m in ("svm-vote", "svm-pooled", "msl", "msl-ensemble") if m in outcome.methods]
+    subjects = outcome.table("subjects_single").set_index("subject")
     if shown:
         axes, names = _axes("held-out subject", "single-map accuracy"), [*subjects.index, "mean"]
-        for number, (_, row) in enumerate(tables.single_subjects.iterrows()):
+        for number, (_, row) in enumerate(outcome.table("single_subjects").iloc[:, 1:].iterrows()):
             axes.plot(
                 [*row, row.mean()], "_", color="grey", label=None if number else "single subjects"
             )
         for method, marker in zip(shown, "sD^o"):
             axes.plot([*subjects[method], subjects[method].mean()], marker, label=method)
-        axes.axhline(1 / (tables.n_classes or 1), color="black", linestyle=":")
+        axes.axhline(1 / (outcome.analysis.design.n_classes or 1), color="black", linestyle=":")
         axes.set_xticks(range(len(names)), names, rotation=90, fontsize="small")
         axes.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
         yield "held_out_subjects.svg", "Accuracy on each held-out subject", axes.figure
-    if (drawn := tables.results.curves.get("ensemble")) is None:
+    if outcome.table("ensembles").empty:
         return
+    drawn = outcome.table("ensembles").to_numpy().reshape(len(ENSEMBLE_SIZES), -1, len(subjects))
     axes, means = (
         _axes("ensemble size", "single-map accuracy", logarithmic=True),
         drawn.mean(axis=2),

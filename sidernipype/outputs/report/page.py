@@ -1,6 +1,7 @@
 """The report: one page that needs nothing else."""
 
 import mimetypes
+from collections import defaultdict
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,66 +10,68 @@ import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from sidernipype.analysis.scores import FORCED_CHOICE
 from sidernipype.images.grids import Volume
 from sidernipype.learning.arrays import Array
 from sidernipype.outputs.figures.brain import Brain, data_uri, top_percent
+from sidernipype.outputs.outcome import Outcome
 from sidernipype.outputs.report.text import KINDS, Wording
-from sidernipype.outputs.tables import FORCED_CHOICE, Tables
-from sidernipype.outputs.weights import Images
 
 
 class Section:
     """All that the template shows of one analysis."""
 
-    def __init__(self, tables: Tables, images: Images, figures: dict[str, Path]) -> None:
-        self.tables, self.images, self.wording = tables, images, (wording := Wording(tables))
-        self.selection, self.name = tables.analysis.selection, tables.analysis.selection.name
+    def __init__(self, outcome: Outcome, figures: dict[str, Path]) -> None:
+        self.outcome, self.analysis, self.table = outcome, outcome.analysis, outcome.table
+        self.selection, self.name = self.analysis.selection, self.analysis.selection.name
+        self.wording = wording = Wording(outcome)
         self.lead, self.measure, self.show = wording.lead, wording.measure, wording.show
-        self.answer, self.notes = wording.answer(), list(wording.notes())
-        self.dependence, self.sources = wording.dependence(), wording.sources()
-        self.methods, self.references = wording.methods(len(images.index))
-        self.tested = any(stat.endswith("p") for _, stat in images.values)
+        self.n_classes, mask = wording.n_classes, outcome.mask
+        self.methods, self.references = wording.methods(len(mask.index))
+        self.tested = any(stat.endswith("p") for _, stat, _ in outcome.files)
         self.figures = {
             caption: data_uri(path.read_bytes(), str(mimetypes.guess_type(path.name)[0]))
             for caption, path in figures.items()
         }
-        weights = {method: tables.subject_weights(method) for method in tables.methods}
-        self.subject_weights = {method: found for method, found in weights.items() if found}
-        self.brain = Brain(images.grid, images.index) if isinstance(images.grid, Volume) else None
+        self.brain = Brain(mask.grid, mask.index) if isinstance(mask.grid, Volume) else None
 
     def position(self, score: float) -> float:
-        return round(score if self.tables.n_classes else (score + 1) / 2, 3)
+        return round(score if self.n_classes else (score + 1) / 2, 3)
 
     @property
     def scores(self) -> dict[str, list[dict[str, Any]]]:
         """Each kind of score in words, with a row for each method that has it."""
-        tables, blocks = self.tables, dict[str, list[dict[str, Any]]]()
-        for kind, estimates in tables.kinds.items():
-            for method, estimate in estimates.items():
-                row, (low, high) = self.wording.rows[method], tables.intervals[kind, method]
-                tested = row["permutations"] and kind == tables.own_kind(method)
-                blocks.setdefault(KINDS[kind], []).append(
-                    {"method": method, "value": estimate.value, "low": low, "high": high}
-                    | {"chance": 0.5 if kind == FORCED_CHOICE else row["chance"]}
-                    | {"p": f"{row['p_value']:.2g}" if tested else ""}
-                )
+        blocks = defaultdict(list)
+        for own in self.table("kinds").to_dict("records"):
+            row = self.wording.rows[own["method"]]
+            own["chance"] = 0.5 if own["kind"] == FORCED_CHOICE else row["chance"]
+            own["p"] = f"{row['p_value']:.2g}" if row["permutations"] and own["headline"] else ""
+            blocks[KINDS[own["kind"]]].append(own)
         return blocks
+
+    @property
+    def confusion(self) -> pd.DataFrame:
+        """The first method's, with a row for each true condition."""
+        return (
+            self.table("confusion").iloc[: self.n_classes, 2:].set_axis(self.selection.conditions)
+        )
 
     def _columns(self, desc: str, stat: str) -> dict[str, Array]:
         """An image's values by the end of their caption: one, or one for each condition."""
-        values = self.images.values.get((desc, stat), np.empty((0, 0)))
-        names = [f": {name}" for name in self.selection.conditions] if values.shape[1] > 1 else [""]
-        return dict(zip(names, values.T))
+        values = self.outcome.values(desc, stat)
+        return dict(
+            zip([f": {name}" for name in self.selection.conditions] if values[1:] else [""], values)
+        )
 
     @cached_property
     def pictures(self) -> dict[str, str]:
         """Every method's weights; with more than two conditions, the first method's."""
-        methods = self.tables.methods if len(self.selection.conditions) <= 2 else [self.lead]
+        methods = self.outcome.methods if len(self.selection.conditions) <= 2 else [self.lead]
         return {
             method + name: self.brain.glass(top_percent(values))
             for method in methods
-            for name, values in self._columns(method, "weight").items()
             if self.brain
+            for name, values in self._columns(method, "weight").items()
         }
 
     @property
@@ -86,27 +89,24 @@ class Section:
     @cached_property
     def viewer(self) -> dict[str, Any] | None:
         layers: dict[str, tuple[Array, float]] = {}
-        method = next((m for m in self.tables.methods if (m, "weight") in self.images.values), "")
+        stats = [(desc, stat) for desc, stat, _ in self.outcome.files if self.brain]
+        method = next((name for name in self.outcome.methods if (name, "weight") in stats), "")
         for stat in ("weight", "pattern"):
+            p_values = self._columns(method, f"{stat}p")
             for name, values in self._columns(method, stat).items():
-                significant = (
-                    self._columns(method, f"{stat}p").get(name, np.ones(len(values))) <= 0.05
-                )
+                significant = p_values.get(name, np.ones(len(values))) <= 0.05
                 shown = values[significant] if significant.any() else top_percent(values)
                 cut = "p ≤ 0.05" if significant.any() else "top 1%"
                 lowest = np.abs(shown[shown != 0]).min(initial=np.abs(values).max())
                 layers[f"{method} {stat}{name} ({cut})"] = values, float(lowest)
-        for (desc, stat), values in self.images.values.items():
-            if stat == "accuracy":
-                layers[f"{desc} score"] = (
-                    values[:, 0],
-                    float(np.quantile(values[values != 0], 0.75)),
-                )
+        for desc in (desc for desc, stat in stats if stat == "accuracy"):
+            (values,) = self.outcome.values(desc, "accuracy")
+            layers[f"{desc} score"] = values, float(np.quantile(values[values != 0], 0.75))
         return self.brain.viewer(layers) if self.brain and layers else None
 
     @property
     def used(self) -> pd.DataFrame:
-        maps = self.tables.analysis.maps
+        maps = self.analysis.maps
         labels = (
             maps.label if self.selection.conditions else maps.label.mask(maps.labelled, "a number")
         )
@@ -133,10 +133,10 @@ class Section:
 
     @property
     def coverage(self) -> str:
-        lost, uneven, gaps = (self.images.coverage[key] for key in ("lost", "uneven", "gaps"))
-        filling = "the voxel’s mean" if self.tables.analysis.preset.robust_scaling else "zero"
+        lost, uneven, gaps = (self.outcome.coverage[key] for key in ("lost", "uneven", "gaps"))
+        filling = "the voxel’s mean" if self.analysis.design.preset.robust_scaling else "zero"
         return (
-            f"The mask has {len(self.images.index):,} voxels."
+            f"The mask has {len(self.outcome.mask.index):,} voxels."
             + f" {lost:,} more were lost: too few of the target’s maps have data there."
             * bool(lost)
             + f" {uneven:,} were dropped because the labels differ in how many maps cover them."
@@ -156,12 +156,11 @@ def _overview(sections: list[Section]) -> dict[str, pd.DataFrame]:
     """The SIDeR paper's Tables 3 and 4, once for each kind of score."""
     rows = []
     for section in sections:
-        for kind, scores in section.tables.kinds.items():
-            for method, score in scores.items():
-                text = f"{100 * score.value:.1f}"
-                if kind == section.tables.own_kind(method):
-                    text += f" ± {100 * section.wording.rows[method]['sd_over_repeats']:.1f}"
-                rows.append((KINDS[kind], section.name, method, 100 * score.value, text))
+        for own in section.table("kinds").itertuples():
+            text = f"{100 * own.value:.1f}"
+            if own.headline:
+                text += f" ± {100 * section.wording.rows[own.method]['sd_over_repeats']:.1f}"
+            rows.append((KINDS[own.kind], section.name, own.method, 100 * own.value, text))
     cells = pd.DataFrame(rows, columns=["kind", "analysis", "method", "value", "text"])
     tables = {}
     for kind, own in cells.groupby("kind", sort=False):
@@ -181,7 +180,7 @@ def _transfers(sections: list[Section]) -> dict[str, pd.DataFrame]:
     cells = [
         (" + ".join(s.selection.sources) or "none", s.selection.target, s.wording.score(method))
         for s in sections
-        if method in s.tables.methods
+        if method in s.outcome.methods
     ]
     table = pd.DataFrame(cells).pivot_table(index=0, columns=1, values=2)
     return {method: table} if any(s.selection.sources for s in sections) else {}
@@ -195,7 +194,7 @@ def render(sections: list[Section]) -> str:
         trim_blocks=True,
     )
     environment.filters |= {"cell": _cell, "heading": lambda name: name.replace("_", " ")}
-    answer, several = sections[0].answer, {}
+    answer, several = sections[0].wording.answer(), {}
     if len(sections) > 1:
         several = {"overview": _overview(sections), "transfers": _transfers(sections)}
         worst, *_, best = sorted(sections, key=lambda s: s.wording.score(s.lead))

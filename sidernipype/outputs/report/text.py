@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from sidernipype._version import __version__
-from sidernipype.analysis.analysis import Analysis
-from sidernipype.datasets.covariates import site_table
-from sidernipype.datasets.families import family_column, family_names
-from sidernipype.images.screening import FAR
+from sidernipype.analysis.scores import FORCED_CHOICE
 from sidernipype.learning.method import Paper
 from sidernipype.learning.registry import METHODS
-from sidernipype.outputs.tables import FORCED_CHOICE, Tables
+from sidernipype.outputs.outcome import Outcome
+from sidernipype.outputs.report.cautions import cautions
+from sidernipype.utils.names import in_words
 
 HAUFE_2014 = Paper(
     "Haufe et al., 2014",
@@ -30,23 +29,18 @@ KINDS = {
 }
 
 
-def joined(names: Any) -> str:
-    *rest, last = names
-    return f"{', '.join(rest)} and {last}" if rest else last
-
-
 class Wording:
-    def __init__(self, tables: Tables) -> None:
-        self.tables, self.analysis = tables, tables.analysis
-        self.rows = {row["method"]: row for row in tables.scores.to_dict("records")}
-        self.lead = tables.methods[0]
-        self.measure = "balanced accuracy" if tables.n_classes else "correlation"
+    def __init__(self, outcome: Outcome) -> None:
+        self.outcome, self.analysis, self.lead = outcome, outcome.analysis, outcome.methods[0]
+        self.rows = {row["method"]: row for row in outcome.table("scores").to_dict("records")}
+        self.n_classes = self.analysis.design.n_classes
+        self.measure = "balanced accuracy" if self.n_classes else "correlation"
 
     def show(self, value: float) -> str:
-        return f"{100 * value:.1f}%" if self.tables.n_classes else f"{value:.2f}"
+        return f"{100 * value:.1f}%" if self.n_classes else f"{value:.2f}"
 
     def change(self, value: float, unit: bool = True) -> str:
-        return f"{100 * value:+.1f}{' points' * unit}" if self.tables.n_classes else f"{value:+.2f}"
+        return f"{100 * value:+.1f}{' points' * unit}" if self.n_classes else f"{value:+.2f}"
 
     def score(self, method: str) -> float:
         return self.rows[method][self.measure.replace(" ", "_")]
@@ -57,7 +51,7 @@ class Wording:
             task = f"told {conditions[0]} from {conditions[1]}"
         else:
             task = (
-                f"told apart {joined(conditions)}"
+                f"told apart {in_words(conditions)}"
                 if conditions
                 else f"predicted {self.analysis.options.label_column}"
             )
@@ -80,10 +74,11 @@ class Wording:
     def notes(self) -> Iterator[str]:
         analysis, row = self.analysis, self.rows[self.lead]
         if row["uses_held_out_maps"]:
+            single = row["single_map_accuracy" if self.n_classes else "single_map_correlation"]
             yield (
                 f"{self.lead} judged each map beside that person’s other maps, without their labels. So "
                 "this score applies to a new person who brings maps like the training people’s. For "
-                f"one map on its own, expect the single-map score: {self.show(row[self.tables.single_kind])}."
+                f"one map on its own, expect the single-map score: {self.show(single)}."
             )
         if lead := self.lead_over("svm"):
             yield lead
@@ -97,7 +92,7 @@ class Wording:
                 "The label differs mainly between people, so a person’s offset counts as evidence."
                 + " Folds are stratified." * analysis.design_for(self.lead).stratified
                 + " Leaving one subject out is biased low here; prefer 5 folds."
-                * (analysis.scheme.n_folds == analysis.n_families)
+                * (analysis.lineup.scheme.n_folds == analysis.design.n_families)
             )
         elif not analysis.classes:
             yield "The label varies within people, so the correlation is of deviations from each person’s mean."
@@ -106,12 +101,12 @@ class Wording:
                 f"Within people the correlation is {row['correlation_within_people']:.2f}, and between "
                 f"their means {row['correlation_between_people']:.2f}."
             )
-        yield from cautions(self.tables)
+        yield from cautions(self.outcome)
 
     def lead_over(self, rival: str) -> str:
         """The first method against another, on each kind of score that both have."""
         leads = []
-        for row in self.tables.comparisons.to_dict("records"):
+        for row in self.outcome.table("comparisons").to_dict("records"):
             if (row["method"], row["against"]) == (self.lead, rival):
                 low, high = (self.change(row[end], unit=False) for end in ("ci_low", "ci_high"))
                 kind, lead = KINDS[row["score"]].lower(), self.change(row["difference"])
@@ -133,16 +128,17 @@ class Wording:
                 return f"changed the score by {self.change(gain)}, which could be chance"
             return "helped" if gain > 0 else "lowered the score"
 
-        sentences, tables = [], self.tables
-        if len(tables.sources) > 1:
-            together = tables.compare(tables.estimate("sider"), tables.estimate("sider-alone"))
-            said = verdict(together["difference"], together["p_value"])
-            sentences.append(f"Together, the sources {said}.")
-        for row in tables.sources.to_dict("records"):
+        sentences, sources = [], self.outcome.table("sources").to_dict("records")
+        compared = self.outcome.table("comparisons").to_dict("records") if len(sources) > 1 else []
+        for row in [
+            row for row in compared if (row["method"], row["against"]) == ("sider", "sider-alone")
+        ][:1]:
+            sentences.append(f"Together, the sources {verdict(row['difference'], row['p_value'])}.")
+        for row in sources:
             distrust = (
                 ", and its labels got next to no trust: they do not carry over, or are reversed"
             )
-            alone = "On its own, " * (len(tables.sources) > 1)
+            alone = "On its own, " * (len(sources) > 1)
             sentences.append(
                 f"{alone}{row['source']} {verdict(row['gain'], row['p_fwe'])}{distrust * (row['trust'] < 0.1)}."
             )
@@ -160,49 +156,55 @@ class Wording:
 
     def _sentences(self, n_voxels: int, cite: Any) -> Iterator[str]:
         analysis, selection, options = self.analysis, self.analysis.selection, self.analysis.options
-        scheme, row = analysis.scheme, self.rows[self.lead]
-        what = joined(selection.conditions or [options.label_column])
-        sources = f", with {joined(selection.sources)} as source data" if selection.sources else ""
+        scheme, row = analysis.lineup.scheme, self.rows[self.lead]
+        what = in_words(selection.conditions or [options.label_column])
+        sources = (
+            f", with {in_words(selection.sources)} as source data" if selection.sources else ""
+        )
         yield (
             f"We decoded {what} from {row['n_maps']} maps of {row['n_subjects']} subjects in the "
             f"{selection.target} experiment{sources}, using sidernipype {__version__} on Nipype "
             f"({cite(GORGOLEWSKI_2011)}). The {n_voxels:,} locations in the mask were standardised "
-            f"{'over all maps' if analysis.pools(self.lead) else 'within each experiment'}."
+            f"{'over all maps' if analysis.lineup.pools(self.lead) else 'within each experiment'}."
         )
-        for name in self.tables.methods:
-            recipe = analysis.recipe(name)
+        for name in self.outcome.methods:
+            recipe = analysis.lineup.recipe(name)
             params = "".join(f"; {key} = {value}" for key, value in recipe.params.items())
             tuned = ", tuned on ten 80/20 splits of the training subjects" * bool(
                 recipe.search != "none" and recipe.info.grid
             )
             yield f"{name} is {METHODS[name].summary} ({cite(METHODS[name].paper)}{params}){tuned}."
-        if "sider" in self.rows and not analysis.preset.follows_papers:
-            loss = analysis.recipe("sider").params.get("loss", "auto").replace("auto", "square")
+        if "sider" in self.rows and not analysis.design.preset.follows_papers:
+            loss = (
+                analysis.lineup.recipe("sider").params.get("loss", "auto").replace("auto", "square")
+            )
             yield (
                 f"Beyond the published algorithm, SIDeR used the {loss} loss on a scaled kernel, and "
                 "weighted the parts of its output within runs, between runs and between subjects by "
                 "how well they predicted training subjects left out in turn"
                 + (". Each source was weighted in the same way." if sources else ".")
             )
-        if (covariates := list(analysis.covariates)) and not analysis.preset.regresses_covariates:
-            yield f"Penalties on domain dependence also covered {joined(covariates)}, in training maps only."
+        if (
+            covariates := list(analysis.covariates)
+        ) and not analysis.design.preset.regresses_covariates:
+            yield f"Penalties on domain dependence also covered {in_words(covariates)}, in training maps only."
         elif covariates:
             yield (
-                f"We regressed {joined(covariates)} out of the maps, within and between subjects "
+                f"We regressed {in_words(covariates)} out of the maps, within and between subjects "
                 "apart, with slopes from each fold’s training maps."
             )
-        if analysis.n_families < analysis.n_people:
-            yield f"Related subjects stayed together throughout, as {analysis.n_families} independent groups."
+        if analysis.design.n_families < analysis.design.n_people:
+            yield f"Related subjects stayed together throughout, as {analysis.design.n_families} independent groups."
         yield (
             f"We held out whole subjects in {scheme.n_folds} folds, drawn "
             f"{f'{scheme.repeats} times' if scheme.repeats > 1 else 'once'} "
             f"(seed {scheme.seed}), and report the {self.measure}."
-            + f" A held-out subject’s source maps were {'kept' if analysis.preset.transductive else 'removed'}."
+            + f" A held-out subject’s source maps were {'kept' if analysis.design.preset.transductive else 'removed'}."
             * bool(sources)
         )
         if adapted := [name for name, own in self.rows.items() if own["uses_held_out_maps"]]:
-            yield f"{joined(adapted)} used held-out subjects’ maps without their labels."
-        if FORCED_CHOICE in self.tables.kinds:
+            yield f"{in_words(adapted)} used held-out subjects’ maps without their labels."
+        if FORCED_CHOICE in set(self.outcome.table("kinds")["kind"]):
             yield (
                 "Methods were compared on single maps, and on the forced choice between two maps of "
                 "one subject and run."
@@ -213,79 +215,9 @@ class Wording:
             if analysis.design.varies_within:
                 steps.append("relabelled each subject’s maps at random")
             yield (
-                f"For p-values we {joined(steps)}, {row['permutations']:,} times, and refitted the "
+                f"For p-values we {in_words(steps)}, {row['permutations']:,} times, and refitted the "
                 f"model; the smallest reachable p was {row['smallest_p']:.2g}. Forward patterns follow "
                 f"{cite(HAUFE_2014)}. Each location was tested against the label with a wild "
                 "bootstrap over subjects, and corrected with the maximum statistic."
             )
-        if options.atlas:
-            yield "The analysis was repeated in each region, and corrected over regions with the maximum statistic."
-        if options.searchlight:
-            yield (
-                f"A searchlight of radius {options.searchlight:g} mm fitted a least-squares SVM to the "
-                "target’s maps, with their parts within runs, between runs and between subjects "
-                "weighted by how much the label varies there."
-            )
-
-
-def cautions(tables: Tables) -> Iterator[str]:
-    """What a user should hear in the terminal too."""
-    analysis = tables.analysis
-    for row in tables.scores[tables.scores["smallest_p"] > 0.05].head(1).to_dict("records"):
-        cause = "permutations" if row["permutations"] < 19 else "subjects"
-        yield f"Too few {cause} for p < 0.05: the smallest reachable p is {row['smallest_p']:.2g}."
-    yield from _about_subjects(analysis)
-    ignoring = [
-        m for m in analysis.requested if METHODS[m].sources == "ignored" and m.startswith("msl")
-    ]
-    if ignoring and analysis.selection.sources:
-        yield f"MSL takes no sources: {joined(ignoring)} used the target alone."
-    if len(tables.regions) and len(
-        empty := set(tables.regions["region"][tables.regions["voxels"] == 0])
-    ):
-        yield f"{len(empty)} of the regions are empty within the mask, and have no score: {joined(sorted(empty)[:10])}."
-    if n := int((~analysis.maps.labelled).sum()):
-        how = (
-            "adapting to each person"
-            if analysis.options.adapt
-            else "one by one, so the single-map score applies"
-        )
-        yield f"{n} unlabelled maps were predicted, {how}. They are in predictions.tsv."
-    if n := int(analysis.selection.maps.reason.str.startswith("the map is empty").sum()):
-        yield f"{n} empty maps were left out. They are named in maps.tsv."
-
-
-def _about_subjects(analysis: Analysis) -> Iterator[str]:
-    """Subjects who are alike, far from the rest or related, and a site that was taken out."""
-    maps, options = analysis.maps, analysis.options
-    names, stated = maps.subject, family_names(maps, options)
-    if maps.dataset.nunique() > 1:
-        names = maps.dataset + "/" + names
-    groups = [
-        joined(sorted(set(names[rows])))
-        for key, rows in maps.frame.groupby("alike").groups.items()
-        if key >= 0 and (stated[rows].nunique() > 1 or not stated[rows].all())
-    ]
-    if groups:
-        action = "Each group was kept in one fold, and permuted as one."
-        if not options.groups_relatives:
-            action = "--family none parts them, which may inflate the scores."
-        yield (
-            "These subjects’ maps are far more alike than any others’, as if of twins or of one person "
-            f"under two labels: {'; '.join(groups)}. {action}"
-        )
-    if len(
-        outliers := (names + maps.distance.map(" ({:.1f} times)".format))[
-            maps.distance > FAR
-        ].unique()
-    ):
-        yield (
-            f"These subjects lie much further from the median map than the others: {joined(outliers)}. "
-            "Check their maps." + " sider gave them less weight." * analysis.preset.robust_scaling
-        )
-    if stated.any() and analysis.n_families < analysis.n_people:
-        column = family_column(maps, options)
-        yield f"Subjects with the same {column} were kept in one fold, and permuted together."
-    sites = [column for column in site_table(maps) if column in analysis.covariates]
-    if sites and analysis.preset.regresses_covariates:
-        yield f"{joined(sites)} was regressed out of the maps; --covariates none would keep it."
+        yield from self.outcome.answer.methods

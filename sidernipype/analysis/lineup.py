@@ -1,0 +1,135 @@
+"""Which methods an analysis runs, and with what parameters, search and permutations."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import ceil
+from typing import Any
+
+import pandas as pd
+
+from sidernipype.config.options import Options
+from sidernipype.config.presets import DEFAULT, PRESETS, Preset
+from sidernipype.datasets.selection import Selection
+from sidernipype.evaluation.recipe import Recipe
+from sidernipype.evaluation.splitters import Scheme
+from sidernipype.learning.design import Design
+from sidernipype.learning.registry import METHODS, REFERENCES
+from sidernipype.utils.errors import DataError, UsageError, listing
+from sidernipype.utils.names import match
+
+DEFAULT_PERMUTATIONS = 1000
+
+
+def requested_methods(options: Options) -> list[str]:
+    names = [match(name, [*METHODS, "all"]) or name for name in options.method]
+    if unknown := [name for name in names if name not in (*METHODS, "all")]:
+        raise UsageError(f"--method: there is no {listing(unknown)}. There are {listing(METHODS)}.")
+    return list(METHODS if "all" in names else dict.fromkeys(names))
+
+
+def method_params(options: Options) -> dict[str, dict[str, Any]]:
+    """Checked parameters by method. `sider-alone` has those of `sider`, unless it has its own."""
+    params: dict[str, dict[str, Any]] = {name: {} for name in METHODS}
+    for key, value in options.param.items():
+        method, _, name = key.partition(".")
+        if method not in {*requested_methods(options), *REFERENCES} or not name:
+            raise UsageError(f"--param {key}: write METHOD.NAME=VALUE, for a method in --method.")
+        params[method] |= METHODS[method].checked({name: value}, method)
+    return params | {"sider-alone": params["sider"] | params["sider-alone"]}
+
+
+@dataclass(frozen=True)
+class Lineup:
+    selection: Selection
+    options: Options
+    design: Design
+
+    @cached_property
+    def requested(self) -> list[str]:
+        """The methods that were asked for; of `all`, those that apply."""
+        return list(filter(self.runs, requested_methods(self.options)))
+
+    @cached_property
+    def references(self) -> list[str]:
+        """The methods that always stand beside them."""
+        wanted = [r for r in REFERENCES if r != "sider-alone" or self.selection.sources]
+        return [name for name in wanted if name not in self.requested and not self._obstacle(name)]
+
+    @property
+    def methods(self) -> list[str]:
+        return [*self.requested, *self.references]
+
+    def runs(self, method: str) -> bool:
+        """False for a method that `all` passes over."""
+        return not (match("all", self.options.method) and self._obstacle(method))
+
+    def preset(self, method: str) -> Preset:
+        """The MSL paper has no reference rows, so beside its methods they keep our defaults."""
+        protocols = {METHODS[name].protocol for name in self.requested}
+        return PRESETS[self.options.preset] if METHODS[method].protocol in protocols else DEFAULT
+
+    def pools(self, method: str) -> bool:
+        """Whether this method's voxels are standardised over all experiments together."""
+        uses_sources = bool(self.selection.sources) and METHODS[method].sources != "ignored"
+        return uses_sources and self.preset(method).pools_experiments
+
+    def recipe(self, method: str) -> Recipe:
+        if obstacle := self._obstacle(method):
+            raise UsageError(
+                f"--method {method} cannot run on '{self.selection.name}': {obstacle}."
+            )
+        params = method_params(self.options)[method]
+        if not self.design.n_classes and params.get("loss", "square") not in ("square", "auto"):
+            raise UsageError(f"--param {method}.loss: a number is predicted with the square loss.")
+        usual = METHODS[method].protocol.search if self.preset(method).follows_papers else "none"
+        return Recipe(method, params, self.options.search or usual, self.options.random_seed)
+
+    def n_permutations(self, method: str) -> int:
+        if method not in self.requested:
+            return 0
+        if self.options.permutations is not None:
+            return self.options.permutations
+        return DEFAULT_PERMUTATIONS if self.recipe(method).is_batched else 0
+
+    @cached_property
+    def scheme(self) -> Scheme:
+        """The folds, which all methods share."""
+        folds, own = self.options.folds, self.design.labelled_target
+        theirs = {
+            METHODS[name].protocol.folds for name in self.requested if name not in REFERENCES[1:]
+        }
+        if own.preset.follows_papers and folds is None and "loso" in theirs:
+            if len(theirs) > 1:
+                raise UsageError(
+                    "--preset published: the two papers use different folds, and all methods share "
+                    "theirs. Choose with --folds."
+                )
+            folds = "loso"
+        n, who = own.n_families, "subjects" if own.n_families == own.n_people else "families"
+        n_folds = n if folds == "loso" else folds or min(5, n)
+        if n_folds > n:
+            raise UsageError(
+                f"--folds {n_folds}: '{self.selection.name}' has {n} {who}. Use fewer folds."
+            )
+        if n - ceil(n / n_folds) < 2:
+            raise DataError(f"--folds {n_folds} leaves too few {who} to train on. Use more folds.")
+        return Scheme(
+            n_folds, 1 if n_folds == n else self.options.repeats or 10, self.options.random_seed
+        )
+
+    def _obstacle(self, name: str) -> str:
+        """Why a method cannot run on these maps; empty if it can."""
+        method, own = METHODS[name], self.design.labelled_target
+        if method.sources == "required" and not self.selection.sources:
+            return "it needs a source. Add --source"
+        if not own.n_classes and not method.regresses:
+            return "it cannot predict a number. Use sider or svm"
+        if method.conditions_each != "one" and (
+            not own.varies_within if own.n_classes else own.between
+        ):
+            return "it needs several conditions per person, and each has one. Use sider or svm"
+        if method.conditions_each == "all":
+            counts = pd.Series(own.labels[:, 0]).groupby(own.people).nunique()
+            if (counts == own.n_classes).mean() <= 0.5:
+                return "most subjects lack a condition, and it needs them all. Use sider"
+        return ""

@@ -1,0 +1,50 @@
+"""Which voxels follow the label? The forward pattern of each fit, and a test of each voxel."""
+
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+
+from sidernipype.analysis.analysis import Analysis
+from sidernipype.analysis.question import Answer, Statmap
+from sidernipype.evaluation.patterns import forward_pattern, voxel_p_values
+from sidernipype.images.matrix import Matrix
+from sidernipype.images.peaks import peaks
+from sidernipype.learning.arrays import Array
+
+_PATTERN = "The forward pattern: each voxel's correlation with the decision, in the target."
+_PATTERN_P = "Family-wise corrected p-values for each voxel's association with the label."
+
+
+def pattern_answer(analysis: Analysis, matrix: Matrix, decisions: dict[str, Array]) -> Answer:
+    """decisions: by method, the final fit's on the target's labelled maps."""
+    design, images, found = analysis.design.labelled_target, [], [pd.DataFrame()]
+    if not design.preset.regresses_covariates:  # The decisions then come from maps that have them.
+        design = replace(design, covariates=np.empty((len(design), 0)))
+
+    @cache
+    def test_voxels(n_draws: int) -> Array:
+        """No method changes these p-values."""
+        blocks, seed = matrix.blocks(target_only=True), analysis.options.random_seed
+        return voxel_p_values(blocks, analysis.target_fold(matrix), n_draws, seed)
+
+    for method, own in decisions.items():
+        pattern = forward_pattern(matrix.blocks(target_only=True), own, design)
+        images.append(Statmap(method, "pattern", _PATTERN, pattern))
+        if n := analysis.lineup.n_permutations(method):
+            images.append(Statmap(method, "patternp", _PATTERN_P, test_voxels(n)))
+            for values, p, sides in zip(pattern.T, test_voxels(n).T, analysis.contrasts):
+                found.append(
+                    peak_table(values, p, matrix, method, f"pattern: {' against '.join(sides)}")
+                )
+    return Answer({"peaks": pd.concat(found)}, images)
+
+
+def peak_table(values: Array, p: Array, matrix: Matrix, method: str, image: str) -> pd.DataFrame:
+    table = peaks(values, p, matrix.mask.grid, matrix.mask.index)
+    return (
+        table.assign(method=method, image=image)[["method", "image", *table]]
+        if len(table)
+        else pd.DataFrame()
+    )

@@ -1,0 +1,95 @@
+"""In which regions can the label be decoded? The whole analysis again, on the same folds, in each."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from sidernipype.analysis.analysis import Analysis
+from sidernipype.analysis.question import (
+    FOLD_OPTIONS,
+    Answer,
+    Question,
+    Results,
+    Statmap,
+    Task,
+    Values,
+)
+from sidernipype.config.options import Options
+from sidernipype.evaluation.crossval import cross_scores
+from sidernipype.evaluation.permutations import null_scores, p_values
+from sidernipype.images.matrix import Matrix
+from sidernipype.images.regions import atlas_regions
+from sidernipype.learning.arrays import Array
+from sidernipype.learning.fold import Fold
+from sidernipype.utils.errors import UsageError
+from sidernipype.utils.names import in_words
+
+_SCORE = "The cross-validated score of the region."
+_SCORE_P = "Family-wise corrected p-values of the score, over regions."
+_METHODS = "The analysis was repeated in each region, and corrected over regions with the maximum statistic."
+
+
+class Regions(Question):
+    name, doing, options = "regions", "regions of {}", (*FOLD_OPTIONS, "permutations", "atlas")
+
+    def tasks(self, options: Options, methods: list[str], planned: Analysis | None) -> list[Task]:
+        return [Task(method) for method in methods if options.atlas]
+
+    def run(self, analysis: Analysis, matrix: Matrix, task: Task) -> Values:
+        """Each region's score, and the best score of all regions under each permutation."""
+        lineup, design, regions = (
+            analysis.lineup,
+            analysis.design_for(task.method),
+            _regions(analysis, matrix),
+        )
+        recipe, n = lineup.recipe(task.method), lineup.n_permutations(task.method)
+        scores, null = np.full(len(regions), np.nan), np.full(n, -np.inf)
+        for number, positions in enumerate(regions.values()):
+            voxels = matrix.columns(positions, lineup.pools(task.method)).astype(float)
+            if not voxels.any():
+                continue
+            fold = Fold.on(design, voxels @ voxels.T, voxels.T)
+            scores[number] = cross_scores(fold, recipe, lineup.scheme.draw(fold))[0]
+            if n:
+                null = np.maximum(null, null_scores(fold, recipe, lineup.scheme, 0, n))
+        return {"scores": scores, "null": null}
+
+    def answer(self, analysis: Analysis, matrix: Matrix, results: Results) -> Answer:
+        regions, tables = _regions(analysis, matrix), []
+        answer, members = (
+            Answer(sections={"Regions": "regions"}, methods=[_METHODS]),
+            list(regions.values()),
+        )
+        for method, (own,) in results[self.name].items():
+            scores, tested = own["scores"], len(own["null"]) > 0
+            p = np.where(np.isfinite(scores) & tested, p_values(scores, own["null"]), np.nan)
+            table: Values = {
+                "method": method,
+                "region": list(regions),
+                "voxels": list(map(len, members)),
+            }
+            table |= {
+                "balanced_accuracy" if analysis.classes else "correlation": scores,
+                "p_fwe": p,
+            }
+            tables.append(pd.DataFrame(table))
+            # Where regions overlap, a voxel shows the best of them.
+            painted, painted_p = np.zeros(matrix.n_voxels), np.ones(matrix.n_voxels)
+            for region in np.argsort(scores)[: np.isfinite(scores).sum()]:
+                painted[members[region]], painted_p[members[region]] = scores[region], p[region]
+            answer.images.append(Statmap(f"{method}Atlas", "accuracy", _SCORE, painted))
+            if tested:
+                answer.images.append(Statmap(f"{method}Atlas", "accuracyp", _SCORE_P, painted_p))
+        if empty := sorted(name for name, positions in regions.items() if not len(positions)):
+            answer.cautions.append(
+                f"{len(empty)} of the regions are empty within the mask, and have no score: {in_words(empty[:10])}."
+            )
+        return replace(answer, tables={"regions": pd.concat(tables)})
+
+
+def _regions(analysis: Analysis, matrix: Matrix) -> dict[str, Array]:
+    if not analysis.options.atlas:
+        raise UsageError("There are no regions to decode. Set atlas.")
+    space = next(filter(None, analysis.maps.space), "")
+    return atlas_regions(analysis.options.atlas, matrix.mask.grid, matrix.mask.index, space)

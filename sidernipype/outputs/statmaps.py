@@ -1,0 +1,58 @@
+"""The names and sidecars of an analysis's images."""
+
+from pathlib import Path
+
+from sidernipype._version import __version__
+from sidernipype.analysis.analysis import Analysis
+from sidernipype.analysis.question import Statmap
+from sidernipype.images.mask import Mask
+from sidernipype.utils.files import write_json
+from sidernipype.utils.names import capitalized, file_labels
+
+
+class StatmapWriter:
+    def __init__(self, analysis: Analysis, mask: Mask, folder: Path) -> None:
+        self.mask, self.folder, selection = mask, folder, analysis.selection
+        spaces = sorted(set(selection.labelled_target.space) - {""})[:1]
+        self._start = f"task-{file_labels([selection.target])[selection.target]}"
+        self._start += "".join(f"_space-{label}" for label in file_labels(spaces).values())
+        labels = file_labels(selection.conditions or analysis.contrasts[0])
+        self._contrasts = {}
+        for sides in analysis.contrasts:
+            against = [f"Vs{capitalized(labels[side])}" for side in sides[1:] if len(labels) == 2]
+            self._contrasts[labels[sides[0]] + "".join(against) + "VsRest" * (len(labels) > 2)] = (
+                sides
+            )
+        self._mean_images: list[str] | None = None
+
+    def write(self, statmap: Statmap) -> list[list[str]]:
+        """Returns the names of each contrast's files. Two hemispheres are two files."""
+        values, written = statmap.values.reshape(len(statmap.values), -1), []
+        contrasts = self._contrasts if values.shape[1] == len(self._contrasts) else {"all": []}
+        end = f"desc-{statmap.desc.replace('-', '')}_stat-{statmap.stat}_statmap"
+        stems = [f"{self._start}_contrast-{contrast}_{end}" for contrast in contrasts]
+        for number, (stem, sides) in enumerate(zip(stems, contrasts.values())):
+            outside = 1.0 if statmap.stat.endswith("p") else 0.0
+            written.append(
+                [
+                    path.name
+                    for path in self.mask.save(values[:, number], self.folder / stem, outside)
+                ]
+            )
+            sidecar = {
+                "Description": statmap.meaning,
+                "Method": statmap.desc,
+                **dict(zip(("Positive", "Negative"), [*sides, None, None])),
+                "Images": written[-1],
+                "GeneratedBy": f"sidernipype {__version__}",
+                **(statmap.extra[number] if statmap.extra else {}),
+            }
+            if statmap.stat == "model":  # A model names the other files that it needs.
+                sidecar |= {
+                    "MeanImages": self._mean_images,
+                    "Set": [f"{own}.json" for own in stems],
+                }
+            write_json(self.folder / f"{stem}.json", sidecar)
+        if statmap.stat == "mean":
+            self._mean_images = written[0]
+        return written
