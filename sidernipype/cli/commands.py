@@ -1,6 +1,8 @@
 """The commands. Anything heavy is imported only after the arguments have been read."""
 
 import io
+import os
+import signal
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +12,7 @@ from sidernipype.utils.errors import UserError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    return _guarded(lambda: _decode(vars(main_parser().parse_args(argv))))
+    return _guarded(lambda: _decode(**vars(main_parser().parse_args(argv))))
 
 
 def apply(argv: Sequence[str] | None = None) -> int:
@@ -20,6 +22,8 @@ def apply(argv: Sequence[str] | None = None) -> int:
 def _guarded(command: Callable[[], None]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may not know every character
         sys.stdout.reconfigure(errors="backslashreplace")
+    # A scheduler stops a job with SIGTERM, which then ends it as Ctrl-C does.
+    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         command()
     except UserError as error:
@@ -28,24 +32,24 @@ def _guarded(command: Callable[[], None]) -> int:
     except KeyboardInterrupt:
         print("sidernipype: stopped.", file=sys.stderr)
         return 130
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
     return 0
 
 
-def _decode(options: dict[str, Any]) -> None:
-    from sidernipype.cli.process import own_process
-
-    with own_process():
-        from sidernipype.workflows.run import run_level
-
-        positionals = [options.pop(name) for name in ("input", "output_dir", "level")]
-        results = run_level(*positionals, options)  # type: ignore[call-arg]
-    if isinstance(results, str):
-        print(results)
-        return
+def _decode(input: str, output_dir: str, level: str, **options: Any) -> None:
+    os.environ.update(NIPYPE_NO_ET="1", NO_ET="1")  # Nipype would look for updates.
+    from sidernipype.cli.progress import shown_progress
     from sidernipype.cli.terminal import summary
+    from sidernipype.workflows.run import run_level
 
-    print(summary(results.scores))
-    print(f"\nReport: {results.report}")
+    with shown_progress() as show:
+        results = run_level(input, output_dir, level, options, show)
+    print(
+        results
+        if isinstance(results, str)
+        else f"{summary(results.scores)}\n\nReport: {results.report}"
+    )
 
 
 def _apply(model: str, maps: list[str], center: bool) -> None:

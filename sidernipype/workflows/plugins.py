@@ -1,16 +1,12 @@
-"""Running a workflow with nipype's plugins, and turning its failures into plain messages."""
+"""Choosing a plugin, running a workflow with it, and turning its failures into plain messages."""
 
-import contextlib
 import errno
-import gc
-import logging
 import os
 import re
-import shlex
 import shutil
-import subprocess
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
+from traceback import format_exc
 from typing import Any
 
 from sidernipype.config.options import Resources
@@ -19,68 +15,14 @@ from sidernipype.interfaces.base import offline
 from sidernipype.utils import errors
 from sidernipype.utils.errors import OutputError, UsageError
 from sidernipype.utils.files import read_text, write_bytes
+from sidernipype.workflows.schedulers import LocalScheduler, Scheduler, quiet_nipype
+from sidernipype.workflows.slurm import SlurmScheduler
 
 with offline():
     from nipype.pipeline import plugins
 
+_OURS = {"Linear": Scheduler, "MultiProc": LocalScheduler, "SLURM": SlurmScheduler}
 _FULL = "|".join(map(str, (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)))
-
-
-class _Crashes:
-    """Nipype's own crash report fails when a step left no result, and so hides the cause."""
-
-    _config: dict[str, Any]
-
-    def _report_crash(self, node: Any, result: Any = None) -> None:
-        with contextlib.suppress(OSError):
-            folder = Path(self._config["execution"]["crashdump_dir"])
-            write_bytes(folder / f"{node.fullname}.txt", "".join(result["traceback"]).encode())
-
-
-class _MultiProc(_Crashes, plugins.MultiProcPlugin):
-    """Also notices a worker that was killed, where nipype would wait for ever."""
-
-    def _async_callback(self, future: Any) -> None:
-        if not future.cancelled() and future.exception() is None:
-            super()._async_callback(future)
-
-    def _get_result(self, taskid: int) -> Any:
-        if (future := self._task_obj[taskid]).done():
-            future.result()
-        return super()._get_result(taskid)
-
-    def stop(self) -> None:
-        for worker in list((self.pool._processes or {}).values()):
-            worker.kill()
-        self.pool.shutdown(cancel_futures=True)
-
-
-class _Slurm(_Crashes, plugins.SLURMPlugin):
-    """Submits without a shell, so that paths stay text, and takes its jobs back when stopped."""
-
-    def _submit_batchtask(self, scriptfile: str, node: Any) -> int:
-        flags = [
-            *shlex.split(self._sbatch_args or ""),
-            *node.plugin_args.get("sbatch_args", "").split(),
-        ]
-        command = [
-            "sbatch",
-            "--parsable",
-            f"--job-name={node.name}",
-            "--output=slurm-%j.out",
-            *flags,
-        ]
-        done = subprocess.run(
-            [*command, scriptfile], cwd=Path(scriptfile).parent, capture_output=True, text=True
-        )
-        if done.returncode:
-            raise UsageError(f"SLURM refused a job: {done.stderr.strip()}")
-        self._pending[job := int(done.stdout.split(";")[0])] = node.output_dir()
-        return job
-
-    def stop(self) -> None:
-        if self._pending:
-            subprocess.run(["scancel", *map(str, self._pending)], capture_output=True)
 
 
 def choose_plugin(
@@ -112,61 +54,48 @@ def choose_plugin(
             "--slurm needs sbatch, which is not on the PATH. Inside a container it never is: submit the "
             "container itself, as a job array of `participant` runs and one `group` run."
         )
-    return {"MultiProc": _MultiProc, "SLURM": _Slurm}.get(name) or getattr(
-        plugins, f"{name}Plugin"
-    ), arguments
+    return _OURS.get(name) or getattr(plugins, f"{name}Plugin"), arguments
 
 
 def submits_jobs(plugin: Any) -> bool:
-    return issubclass(plugin, plugins.base.SGELikeBatchManagerBase)
+    return issubclass(plugin, SlurmScheduler | plugins.base.SGELikeBatchManagerBase)
 
 
 def execute(
     workflow: Any, kind: Any, arguments: dict[str, Any], progress: Callable[[Any, str], None]
 ) -> Any:
     """Run the workflow in its `base_dir`, and return the graph of finished nodes."""
-    crashes = Path(workflow.base_dir, "crashes")
-    if submits_jobs(kind) and re.search(r"['\\\n\[\]*?]", workflow.base_dir):
+    crashes, directory = Path(workflow.base_dir, "crashes"), os.getcwd()
+    if (
+        submits_jobs(kind)
+        and kind is not SlurmScheduler
+        and re.search(r"['\\\n\[\]*?]", workflow.base_dir)
+    ):
         raise UsageError(
             f"Nipype's job scripts cannot hold the path {workflow.base_dir}. Give a plainer one with -w."
         )
     workflow.config["execution"] |= {
-        "poll_sleep_duration": 0.5 if submits_jobs(kind) else 0.01,
+        "poll_sleep_duration": 0.5,
         "stop_on_first_crash": True,
         "crashdump_dir": str(crashes),
         "crashfile_format": "txt",
         "create_report": False,
         "remove_unnecessary_outputs": False,
     }
-    plugin = kind(plugin_args=arguments | {"status_callback": progress})
     try:
-        with _quiet(), offline():
-            return workflow.run(plugin)
+        with quiet_nipype():
+            return workflow.run(kind(plugin_args=arguments | {"status_callback": progress}))
     except Exception as error:
-        if plain := _plain(error):
-            if type(plain) is not errors.UserError:  # the message says it all
-                shutil.rmtree(crashes, ignore_errors=True)
-            raise plain from None
-        raise
+        shutil.rmtree(crashes, ignore_errors=True)
+        if (plain := _plain(error)) is None or type(
+            plain
+        ) is errors.UserError:  # The message does not say it all.
+            write_bytes(crashes / "traceback.txt", format_exc().encode())
+        if plain is None:
+            raise
+        raise plain from None
     finally:
-        getattr(plugin, "stop", lambda: None)()
-
-
-@contextlib.contextmanager
-def _quiet() -> Iterator[None]:
-    """Silence nipype, and spare it from collecting our garbage a hundred times a second."""
-    loggers = [logging.getLogger(f"nipype.{name}") for name in ("workflow", "interface", "utils")]
-    levels, directory = [logger.level for logger in loggers], os.getcwd()
-    for logger in loggers:
-        logger.setLevel(logging.CRITICAL + 1)
-    gc.freeze()
-    try:
-        yield
-    finally:
-        gc.unfreeze()
         os.chdir(directory)
-        for logger, level in zip(loggers, levels):
-            logger.setLevel(level)
 
 
 def _plain(error: Exception) -> BaseException | None:
@@ -183,11 +112,11 @@ def _plain(error: Exception) -> BaseException | None:
         )
     if str(error).rstrip().endswith("KeyboardInterrupt"):
         return KeyboardInterrupt()
-    if "BrokenProcessPool" in str(error):
+    if "BrokenProcessPool" in repr(error):
         return errors.UserError(
             "A worker was killed, most likely for lack of memory. Lower --nprocs."
         )
-    if found := re.search(r"Job id \((\d+)\) finished or terminated", str(error)):
+    if found := re.search(r"Job (?:id \()?(\d+)\)? (?:ended without|finished or)", str(error)):
         return errors.UserError(
             f"Job {found[1]} ended without a result. See its log in the work folder."
         )

@@ -18,6 +18,7 @@ from sidernipype.config.options import Resources, build
 from sidernipype.config.resources import GB
 from sidernipype.outputs.folder import PRIVATE, exclusive, prepare
 from sidernipype.utils.errors import OutputError, UsageError
+from sidernipype.workflows.nodes import JobNode
 from sidernipype.workflows.plugins import choose_plugin, execute, submits_jobs
 from sidernipype.workflows.study import build_workflow, prepare_run
 
@@ -83,8 +84,16 @@ def run_study(input: str | Path, output_dir: str | Path, **options: Any) -> Stud
     return results
 
 
+def _log_step(number: int, total: int, doing: str) -> None:
+    logger.info("[%d/%d] %s", number, total, doing)
+
+
 def run_level(
-    input: str | Path, output_dir: str | Path, level: str, options: dict[str, Any]
+    input: str | Path,
+    output_dir: str | Path,
+    level: str,
+    options: dict[str, Any],
+    show: Callable[[int, int, str], None] = _log_step,
 ) -> StudyResults | str:
     """The results of a group run, or else a few lines on what was done or would be."""
     resources = build(Resources, options)
@@ -103,7 +112,7 @@ def run_level(
             _check_disk(plan, work)
             workflow = build_workflow(plan, folder, budget, level)
             workflow.base_dir = str(work)
-            graph = execute(workflow, plugin, arguments, _progress(workflow))
+            graph = execute(workflow, plugin, arguments, _progress(workflow, show))
             if level != "group":
                 return f"{len(set(plan.maps.path))} maps are ready; {folder} has those that had to be made."
             outputs = {
@@ -166,13 +175,13 @@ def _check_disk(plan: Plan, work: Path) -> None:
         )
 
 
-def _progress(workflow: Any) -> Callable[[Any, str], None]:
-    total = sum(hasattr(workflow.get_node(name), "doing") for name in workflow.list_node_names())
+def _progress(workflow: Any, show: Callable[[int, int, str], None]) -> Callable[[Any, str], None]:
+    total = sum(isinstance(workflow.get_node(name), JobNode) for name in workflow.list_node_names())
     started: set[str] = set()
 
-    def show(node: Any, status: str) -> None:
-        if hasattr(node, "doing") and node.fullname not in started:
+    def on_status(node: Any, status: str) -> None:
+        if isinstance(node, JobNode) and node.fullname not in started:
             started.add(node.fullname)
-            logger.info("[%d/%d] %s", len(started), total, node.doing)
+            show(len(started), total, node.doing)
 
-    return show
+    return on_status

@@ -1,0 +1,129 @@
+"""Nipype plugins for this machine, on its public `PluginBase`.
+
+Nipype's MultiProc waits for ever when a worker is killed for lack of memory. It also collects
+garbage at each poll, which takes longer than most of our steps.
+"""
+
+import contextlib
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from graphlib import TopologicalSorter
+from typing import Any
+
+from sidernipype.interfaces.base import offline
+
+with offline():
+    from nipype.pipeline.plugins.base import PluginBase
+
+
+class Scheduler(PluginBase):
+    """Runs each node once those before it are done, and stops at the first failure.
+
+    This class runs them one by one in this process. Its subclasses hand the long ones on.
+    """
+
+    def has_room(self, node: Any) -> bool:
+        return True
+
+    def start(self, node: Any) -> bool:
+        """Hand a node on. False means that it is to run in this process."""
+        return False
+
+    def finished(self) -> list[Any]:
+        """Wait until some of the started nodes are done, and return them."""
+        raise NotImplementedError
+
+    def stop(self) -> None:
+        """End whatever is still running."""
+
+    def run(self, graph: Any, config: Any, updatehash: bool = False) -> None:
+        order = TopologicalSorter({node: list(graph.predecessors(node)) for node in graph})
+        ready: list[Any] = []
+        order.prepare()
+        try:
+            while order.is_active():
+                ready += order.get_ready()
+                node = next(
+                    (one for one in ready if one.run_without_submitting or self.has_room(one)), None
+                )
+                if node is None:
+                    order.done(*self.finished())
+                    continue
+                ready.remove(node)
+                self.plugin_args["status_callback"](node, "start")
+                is_current = not node.interface.always_run and all(node.is_cached())
+                if node.run_without_submitting or is_current or not self.start(node):
+                    node.run()
+                    order.done(node)
+        finally:
+            self.stop()
+
+
+class LocalScheduler(Scheduler):
+    """Worker processes, within `n_procs` and `memory_gb`."""
+
+    def __init__(self, plugin_args: dict[str, Any]) -> None:
+        super().__init__(plugin_args)
+        self._pool = ProcessPoolExecutor(plugin_args["n_procs"], initializer=_become_worker)
+        self._running: dict[Future, Any] = {}
+        self._workers: set[Any] = set()
+
+    def has_room(self, node: Any) -> bool:
+        nodes, limits = [node, *self._running.values()], self.plugin_args
+        fits = sum(one.n_procs for one in nodes) <= limits["n_procs"]
+        return not self._running or (
+            fits and sum(one.mem_gb for one in nodes) <= limits["memory_gb"]
+        )
+
+    def start(self, node: Any) -> bool:
+        others = set(multiprocessing.active_children())
+        self._running[self._pool.submit(_run_node, node)] = node
+        self._workers |= set(multiprocessing.active_children()) - others
+        return True
+
+    def finished(self) -> list[Any]:
+        done = wait(self._running, return_when=FIRST_COMPLETED).done
+        for future in done:
+            future.result()
+        return [self._running.pop(future) for future in done]
+
+    def stop(self) -> None:
+        for worker in self._workers:
+            worker.kill()
+        self._pool.shutdown(cancel_futures=True)
+
+
+def _run_node(node: Any) -> None:
+    with quiet_nipype():
+        node.run()
+
+
+def _become_worker() -> None:
+    """Leave Ctrl-C to the parent, and end as soon as the parent does, however it ends."""
+
+    def follow(parent: Any) -> None:
+        parent.join()
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=follow, args=[multiprocessing.parent_process()], daemon=True).start()
+
+
+@contextlib.contextmanager
+def quiet_nipype() -> Iterator[None]:
+    loggers = [logging.getLogger(f"nipype.{name}") for name in ("workflow", "interface", "utils")]
+    levels = [logger.level for logger in loggers]
+    try:
+        for logger in loggers:
+            logger.setLevel(logging.CRITICAL + 1)
+        with offline():
+            yield
+    finally:
+        for logger, level in zip(loggers, levels):
+            logger.setLevel(level)
