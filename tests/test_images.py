@@ -25,7 +25,7 @@ from helpers import (
 from nilearn.reporting import get_clusters_table
 from scipy.ndimage import gaussian_filter
 
-from sidernipype import apply_model
+from sidernipype import UserError, apply_model
 from sidernipype.datasets.maps import MapFile
 from sidernipype.images.grids import Volume
 from sidernipype.images.peaks import peaks
@@ -260,3 +260,19 @@ def test_peaks_equal_nilearns_on_the_whole_image():
     np.testing.assert_allclose(
         ours[["x", "y", "z", "value", "size"]] * [1, 1, 1, 1, 64], theirs, 1e-6
     )
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype", "order"), [(nib.Nifti2Image, "f8", "<"), (nib.Nifti1Image, "i2", ">")]
+)
+def test_our_reading_equals_nibabels_and_tests_the_checksum(tmp_path, kind, dtype, order):
+    header = kind.header_class(endianness=order)
+    header.extensions.append(nib.nifti1.Nifti1Extension("comment", b"moves the data along"))
+    image = kind(np.random.default_rng(0).normal(5, size=SHAPE), AFFINE, header, dtype=dtype)
+    nib.save(image, path := tmp_path / "map.nii.gz")
+    np.testing.assert_allclose(read_map(MapFile(str(path)))[1], load(path).ravel("F"), rtol=1e-6)
+    content = bytearray(path.read_bytes())
+    content[-6] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(UserError, match="truncated or not an image"):
+        read_map(MapFile(str(path)))

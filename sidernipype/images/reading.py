@@ -10,6 +10,7 @@ from typing import Any
 import nibabel as nib
 import numpy as np
 from isal import igzip
+from nibabel.volumeutils import apply_read_scaling
 from numpy.typing import NDArray as Array
 
 from sidernipype.datasets.maps import MapFile
@@ -39,12 +40,22 @@ def _blaming(path: str | Path) -> Iterator[None]:
         raise DataError(f"{path} is truncated or not an image ({cause}). Copy it again.") from None
 
 
-def _load(path: str | Path) -> Any:
-    if not str(path).endswith(".nii.gz"):
-        return nib.load(path)
-    content = igzip.decompress(Path(path).read_bytes())
-    first = nib.Nifti1Header.may_contain_header(content)
-    return (nib.Nifti1Image if first else nib.Nifti2Image).from_bytes(content)
+def _read_compressed(path: str) -> tuple[Volume, Array]:
+    """A .nii.gz through isal, in one piece of memory. That takes a quarter of nibabel's time."""
+    with igzip.open(path) as stream:
+        first = nib.Nifti1Header.may_contain_header(stream.read(348))
+        stream.seek(0)
+        image: Any = (nib.Nifti1Image if first else nib.Nifti2Image).from_stream(stream)
+        _require_3d(image, path)
+        stored, grid = image.dataobj, Volume.of(image)
+        stream.seek(stored.offset)
+        values = np.frombuffer(
+            stream.read(grid.size * stored.dtype.itemsize), stored.dtype, grid.size
+        )
+        stream.read()  # The checksum is tested at the end.
+    return grid, apply_read_scaling(values, stored.slope, stored.inter).astype(
+        np.float32, copy=False
+    )
 
 
 def _require_3d(image: Any, path: str | Path) -> None:
@@ -81,7 +92,9 @@ def _read(path: str, row: str) -> tuple[Grid, Array]:
                     f"{path} has no row '{row}'. Name one of {listing(names)} in a column 'map'."
                 )
             return grid, np.asarray(rows[names.index(found)], np.float32)
-        image = _load(path)
+        if path.endswith(".nii.gz"):
+            return _read_compressed(path)
+        image: Any = nib.load(path)
         if isinstance(image, nib.GiftiImage):
             if len(image.darrays) != 1 or np.squeeze(image.darrays[0].data).ndim != 1:
                 raise DataError(f"{path} holds more than one map. Save each in a file of its own.")

@@ -84,9 +84,9 @@ def _source_offsets(fold: Fold) -> sparse.csr_array:
         rows = np.flatnonzero(fold.experiments == source)
         runs, targets = one_hot(fold.take(rows).levels.runs), fold.targets[rows, :, 0]
         columns = residuals(runs[:, runs.sum(axis=0) > 1], basis_of(targets - targets.mean(axis=0)))
-        places = sparse.eye_array(len(fold), format="csc")[:, rows]
-        blocks.append(places @ sparse.csr_array(columns.round(12)))
-    return sparse.hstack(blocks, format="csr")
+        blocks.append(np.zeros((len(fold), columns.shape[1])))
+        blocks[-1][rows] = columns.round(12)
+    return sparse.csr_array(np.hstack(blocks))
 
 
 def _slack(fold: Fold, levels: Levels, variances: Array, hsic_weight: float) -> Array:

@@ -2,12 +2,12 @@
 
 import base64
 import io
-from collections.abc import Callable
 from typing import Any
 
 import nibabel as nib
 import numpy as np
 from nilearn.datasets import load_mni152_template
+from nilearn.image import resample_img
 from numpy.typing import NDArray as Array
 from PIL import Image
 
@@ -40,14 +40,11 @@ class Brain:
         self.step = max(2.0, extent.max() / 110)
         self.shape = (extent / self.step).astype(int) + 1
         affine = nib.affines.from_matvec(self.step * np.eye(3), self.origin)
-        self._box = Volume(tuple(self.shape.tolist()), tuple(affine.ravel().tolist()))
-        self._grid, self._index, self._sampler = grid, index, self._sampler_from(grid)
-        template = load_mni152_template()
-        anatomy = self._sampler_from(Volume.of(template))(np.ravel(template.dataobj, "F"))
-        self.anatomy = anatomy.reshape(self.shape[::-1]) / anatomy.max()
-
-    def _sampler_from(self, grid: Volume) -> Callable[[Array], Array]:
-        return sampler(grid, self._box, np.arange(self._box.size), "A picture", nearest=True)
+        box = Volume(tuple(self.shape.tolist()), tuple(affine.ravel().tolist()))
+        self._grid, self._index = grid, index
+        self._sampler = sampler(grid, box, np.arange(box.size), "A picture", nearest=True)
+        anatomy = resample_img(load_mni152_template(), affine, box.shape, "nearest").get_fdata().T
+        self.anatomy = anatomy / anatomy.max()
 
     def _volume(self, values: Array) -> Array:
         full = np.zeros(self._grid.size, values.dtype)
