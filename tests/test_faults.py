@@ -7,9 +7,10 @@ import signal
 import subprocess
 import time
 
+import numpy as np
 import psutil
 import pytest
-from helpers import COMMAND, EXAMPLES, command, image_of, run, score, write_maps
+from helpers import COMMAND, EXAMPLES, command, image_of, load, run, score, write_maps
 
 from sidernipype.outputs import folder as output
 from sidernipype.outputs.folder import exclusive
@@ -155,3 +156,12 @@ def test_folders_in_use_are_refused(tmp_path, out, refused):
         assert f"{out} is in use" in refused(73, EXAMPLES / "lab")
     with exclusive(tmp_path / "work/sidernipype"):
         assert "work is in use" in refused(73, EXAMPLES / "lab", "-w", tmp_path / "work")
+
+
+def test_results_stay_those_of_their_own_run(tmp_path, out):
+    write_maps(tmp_path, effect=4)
+    first, weights = run(tmp_path / "maps.tsv", out), load(image_of(out))
+    write_maps(tmp_path, 9, effect=0)
+    assert score(run(tmp_path / "maps.tsv", out)) < 0.9
+    assert (score(first), len(first.maps), first.predictions["subject"].nunique()) == (1, 16, 8)
+    np.testing.assert_array_equal(first.weights[f"maps/{image_of(out).name}"].get_fdata(), weights)

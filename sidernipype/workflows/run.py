@@ -6,17 +6,14 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-
-import nibabel as nib
-import pandas as pd
 
 from sidernipype.analysis.plan import Plan, describe
 from sidernipype.config.options import Resources, build
 from sidernipype.config.resources import GB
 from sidernipype.outputs.folder import PRIVATE, exclusive, prepare
+from sidernipype.outputs.study_results import StudyResults
 from sidernipype.utils.errors import OutputError, UsageError
 from sidernipype.workflows.nodes import JobNode
 from sidernipype.workflows.plugins import choose_plugin, execute, submits_jobs
@@ -24,52 +21,6 @@ from sidernipype.workflows.study import build_workflow, prepare_run
 
 logger = logging.getLogger(__name__)
 _TEMPORARY = "sidernipype-work-"
-_TEXT = (
-    "analysis",
-    "target",
-    "sources",
-    "subject",
-    "condition",
-    "dataset",
-    "session",
-    "run",
-    "trial",
-)
-
-
-@dataclass(frozen=True)
-class StudyResults:
-    """The outputs of a group run. The tables are read when they are asked for."""
-
-    output_dir: Path
-    weight_files: list[Path]
-
-    def _table(self, name: str, *text: str) -> pd.DataFrame:
-        types = dict.fromkeys([*_TEXT, *text], str)
-        return pd.read_csv(
-            self.output_dir / name, sep="\t", dtype=types, keep_default_na=False, na_values="n/a"
-        )
-
-    @property
-    def scores(self) -> pd.DataFrame:
-        return self._table("scores.tsv")
-
-    @property
-    def predictions(self) -> pd.DataFrame:
-        return self._table("predictions.tsv", "predicted")
-
-    @property
-    def maps(self) -> pd.DataFrame:
-        return self._table("maps.tsv", "experiment")
-
-    @property
-    def weights(self) -> dict[str, Any]:
-        """The weight images, by `<analysis>/<file name>`."""
-        return {f"{path.parent.name}/{path.name}": nib.load(path) for path in self.weight_files}
-
-    @property
-    def report(self) -> Path:
-        return self.output_dir / "report.html"
 
 
 def run_study(input: str | Path, output_dir: str | Path, **options: Any) -> StudyResults:
@@ -115,11 +66,8 @@ def run_level(
             graph = execute(workflow, plugin, arguments, _progress(workflow, show))
             if level != "group":
                 return f"{len(set(plan.maps.path))} maps are ready; {folder} has those that had to be made."
-            outputs = {
-                node.name: node.result.outputs
-                for node in graph
-                if node.name in ("report", "publish")
-            }
+            outputs = {n.name: n.result.outputs for n in graph if n.name in ("report", "publish")}
+            results = StudyResults(folder, list(map(Path, outputs["publish"].weight_maps)))
     except OSError as error:
         if error.errno is None:
             raise
@@ -128,7 +76,7 @@ def run_level(
         ) from None
     for caution in outputs["report"].cautions:
         logger.warning(caution)
-    return StudyResults(folder, list(map(Path, outputs["publish"].weight_maps)))
+    return results
 
 
 @contextlib.contextmanager
