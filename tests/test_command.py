@@ -1,6 +1,7 @@
 """The main job through the command, and a user's mistakes."""
 
 import json
+import shutil
 import subprocess
 import sys
 
@@ -27,7 +28,7 @@ from helpers import (
 )
 from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 
-from sidernipype import write_examples
+from sidernipype import UserError, apply_model, write_examples
 from sidernipype.cli.examples import PLANTED_MM
 from sidernipype.learning.registry import METHODS
 
@@ -283,3 +284,31 @@ def test_real_maps_with_a_source_on_another_grid(shared, out):
     results = run(shared / "conflict.tsv", out, task="stroop", source="flanker")
     assert score(results) > score(results, "svm")
     assert load(image_of(out)).shape == (51, 34, 27)
+
+
+def test_a_path_or_a_list_whichever_is_natural(tmp_path, out):
+    table = write_maps(tmp_path, conditions="abc", effect=4)
+    mask = save(tmp_path / "mask.nii", np.ones(SHAPE))
+    results = run(
+        tmp_path.glob("maps.tsv"), [out], mask=[mask], conditions=table["condition"].unique()
+    )
+    models, paths = sorted(out.glob("group/*/*stat-model*")), results.maps["path"]
+    expected = apply_model(models[0], list(paths))
+    assert list(expected["predicted"]) == list(table["condition"])
+    pd.testing.assert_frame_equal(apply_model(models, paths), expected)
+    pd.testing.assert_frame_equal(apply_model(str(models[0]), paths[0]), expected[:1])
+    centered = apply_model(models, tmp_path / "maps.tsv", center=True)["decision"]
+    assert list(apply_model(models, paths[:3], "01")["decision"]) == pytest.approx(centered[:3])
+    other = shutil.copytree(models[0].parent, tmp_path / "other") / models[0].name
+    for call, message in [
+        (lambda: run([mask, mask], out), "input takes one path"),
+        (lambda: run(table, out), "input takes a path"),
+        (lambda: run(tmp_path / "maps.tsv", None), "output_dir takes a path"),
+        (lambda: run(tmp_path / "maps.tsv", out, mask=[mask, mask]), "--mask"),
+        (lambda: apply_model([models[0], other], paths), "model takes the files of one"),
+        (lambda: apply_model(models, nib.load(mask)), "maps takes a path"),
+        (lambda: apply_model(models, []), "maps is empty"),
+        (lambda: apply_model(models, paths, ["01"]), "1 subjects for 24 maps"),
+    ]:
+        with pytest.raises(UserError, match=message):
+            call()

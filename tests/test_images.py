@@ -222,8 +222,7 @@ def test_surfaces_give_the_volumes_result_in_their_own_format(study, out, conver
     values = [image.agg_data() if convert is as_gifti else image.get_fdata()[0] for image in images]
     np.testing.assert_allclose(np.concatenate(values), weights, atol=1e-5)
     model = sorted(out.glob("group/*/*stat-model*ii"))[0]
-    new = [MapFile(*map(str, pair)) for pair in surfaces]
-    assert list(apply_model(model, new)["predicted"]) == list(table["condition"])
+    assert list(apply_model(model, surfaces)["predicted"]) == list(table["condition"])
 
 
 def test_a_real_cifti_file_with_named_rows(shared):

@@ -53,17 +53,7 @@ def _decode(input: str, output_dir: str, level: str, **options: Any) -> None:
 
 
 def _apply(model: str, maps: list[str], center: bool) -> None:
-    from pathlib import Path
-
-    from sidernipype.datasets.listed import read_maps_table
     from sidernipype.datasets.tables import to_tsv
     from sidernipype.images.model import apply_model
 
-    if len(maps) == 1 and maps[0].lower().endswith((".tsv", ".csv", ".txt")):
-        table = read_maps_table(Path(maps[0]))
-        people = list(table.people + "/" + table.experiment)
-        predictions = apply_model(model, table.files, people if center else None)
-        predictions.insert(1, "subject", table.subject)
-    else:
-        predictions = apply_model(model, maps, [""] * len(maps) if center else None)
-    print(to_tsv(predictions).decode(), end="")
+    print(to_tsv(apply_model(model, maps, center=center)).decode(), end="")

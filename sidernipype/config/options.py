@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from sidernipype.utils.errors import UsageError, listing
+from sidernipype.utils.files import flatten
 
 Group = TypeVar("Group", "Options", "Inputs", "Resources")
 
@@ -210,8 +211,9 @@ def names_of(*groups: type) -> list[str]:
 def _convert(spec: Field, value: Any, base: Path) -> Any:
     from pydantic import ConfigDict, TypeAdapter, ValidationError
 
-    if get_origin(spec.type) in (list, dict) and not isinstance(value, list | tuple | dict):
-        value = [value]
+    if not isinstance(value, dict):  # One value will do for a list, and a list of one for a value.
+        items = flatten(value)
+        value = items if get_origin(spec.type) in (list, dict) or len(items) != 1 else items[0]
     if get_origin(spec.type) is dict:
         value = _pairs(spec, value)
     kind: Any = spec.type

@@ -9,7 +9,7 @@ from bids import BIDSLayout
 
 from sidernipype.config.options import Inputs, Options, build, layered, names_of, reject_unknown
 from sidernipype.utils.errors import DataError, MissingInputError, UsageError
-from sidernipype.utils.files import read_text
+from sidernipype.utils.files import as_path, read_text
 
 FORMAT = 1
 
@@ -40,7 +40,7 @@ def load_study(input: Any, **options: Any) -> Study:
     """The study that a dataset, table, study file or `BIDSLayout` stands for, under these options."""
     reject_unknown(options, names_of(Options, Inputs), "The study")
     layout = input if isinstance(input, BIDSLayout) else None
-    path = Path(layout.root if layout else input).expanduser().absolute()
+    path = as_path(layout.root if layout else input, "input")
     if not path.exists():
         raise MissingInputError(f"{path} does not exist. Give a dataset, a table or a study file.")
     given = {name: value for name, value in options.items() if value is not None}

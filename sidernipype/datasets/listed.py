@@ -1,7 +1,6 @@
 """Maps that a user lists, in a table or as the inputs of a workflow."""
 
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +24,6 @@ LISTS = {
     "sessions": "session",
     "runs": "run",
 }
-
-
-def flatten(values: Any) -> list:
-    if isinstance(values, str | os.PathLike) or not isinstance(values, Iterable):
-        return [values]
-    return [leaf for value in values for leaf in flatten(value)]
 
 
 def maps_from_lists(lists: dict[str, Any], covariates_file: str | None) -> MapTable:

@@ -1,20 +1,23 @@
 """Apply a shared model: an image in the maps' units, and a sidecar with the intercept."""
 
 import logging
-from collections.abc import Sequence
+import re
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sidernipype.datasets.choosing import NATIVE_SPACES
-from sidernipype.datasets.maps import MapFile
+from sidernipype.datasets.listed import read_maps_table
+from sidernipype.datasets.maps import MapFile, MapTable
+from sidernipype.datasets.tidying import tidy
 from sidernipype.images.reading import read_map
 from sidernipype.images.resampling import sampler
 from sidernipype.utils.errors import DataError, UsageError, UserError, listing, raise_together
-from sidernipype.utils.files import read_json, sidecar_of
-from sidernipype.utils.names import space_in, subject_key
+from sidernipype.utils.files import as_paths, flatten, read_json, sidecar_of
+from sidernipype.utils.names import space_in
 
 logger = logging.getLogger(__name__)
 FORMAT_VERSION = 1
@@ -23,54 +26,87 @@ _SMALL_GAP = 0.05
 
 
 def apply_model(
-    model: str | Path,
-    maps: Sequence[str | Path | MapFile],
-    subjects: Sequence[str] | None = None,
+    model: Any, maps: Any, subjects: Any = None, *, center: bool = False
 ) -> pd.DataFrame:
     """Predict new maps, on any grid of the model's space, in the units it was trained on.
 
-    model: a `stat-model` image or its sidecar; with more than two conditions, any one of the set.
-    subjects: if given, each person's decisions are centred, which assumes that they have the usual
-        mix of conditions. A person with one map is never centred.
-    Returns a row for each map: `path`, `predicted`, `decision`.
+    model: a `stat-model` image or its sidecar. With more than two conditions, any or all of the set.
+    maps: an image, a list of them, or a table with the columns path and subject. The two
+        GIFTI files of a map are paired by their names.
+    subjects: each map's subject, or one for all. Each person's decisions are then centred, which
+        assumes that they have the usual mix of conditions. A single map is never centred.
+    center: centre without `subjects`. A table names them, and other maps are one person's.
+    Returns a row for each map: `path`, `predicted`, `decision`, and for a table `subject`.
     """
-    folder = Path(model).parent
-    own = sidecar_of(folder / Path(model).name.replace("_hemi-L", "").replace("_hemi-R", ""))
-    description = read_json(own)
-    if "Intercept" not in description:
-        raise DataError(f"{model} is not a model. Give the image whose name has stat-model.")
-    if (version := description.get("FormatVersion")) != FORMAT_VERSION:
-        raise DataError(
-            f"{own} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade."
-        )
-    if subjects is not None and len(subjects) != len(maps):
+    sidecars = _sidecars(as_paths(model, "model"))
+    parts, folder = [read_json(path) for path in sidecars], sidecars[0].parent
+    listed, is_table = _new_maps(as_paths(maps, "maps"), subjects)
+    center, first = center or subjects is not None, parts[0]
+    if center and first["MeanDecision"] is None:
         raise UsageError(
-            f"There are {len(subjects)} subjects for {len(maps)} maps. Give one for each."
+            f"{sidecars[0]} predicts one label per person, which centring would erase. Do not centre."
         )
-    if subjects is not None and description["MeanDecision"] is None:
-        raise UsageError(
-            f"{model} predicts one label per person, which centring would erase. Do not centre."
-        )
-    sidecars = [folder / name for name in description["Set"]] if description["Set"][1:] else [own]
-    parts = [read_json(path) for path in sidecars]
     images = [read_map(_image_of(path, part["Images"])) for path, part in zip(sidecars, parts)]
-    files = [file if isinstance(file, MapFile) else MapFile(str(file)) for file in maps]
-    _check_spaces(files, description["Space"])
-    mean_file = MapFile(*(str(folder / name) for name in description.get("MeanImages") or [""]))
-    decisions = _products(images, files, mean_file if description.get("MeanImages") else None)
-    decisions += [part["Intercept"] for part in parts]
-    if subjects is not None:
-        by_person = pd.DataFrame(decisions).groupby([subject_key(str(s)) for s in subjects])
+    _check_spaces(listed.files, first["Space"])
+    mean_file = (
+        MapFile(*(str(folder / name) for name in first["MeanImages"]))
+        if first.get("MeanImages")
+        else None
+    )
+    decisions = _products(images, listed.files, mean_file) + [part["Intercept"] for part in parts]
+    if center:
+        by_person = pd.DataFrame(decisions).groupby([listed.people, listed.experiment])
         shift = by_person.transform("mean") - [part["MeanDecision"] for part in parts]
         decisions -= shift.to_numpy() * (by_person[0].transform("size").to_numpy()[:, None] > 1)
-    if description["Negative"] is None and len(parts) == 1:
-        predicted = decisions[:, 0]
-    elif len(parts) == 1:
-        predicted = np.where(decisions[:, 0] > 0, description["Positive"], description["Negative"])
-    else:
+    if len(parts) > 1:
         predicted = np.array([part["Positive"] for part in parts])[decisions.argmax(axis=1)]
-    paths = [file.path for file in files]
-    return pd.DataFrame({"path": paths, "predicted": predicted, "decision": decisions.max(axis=1)})
+    elif first["Negative"] is None:
+        predicted = decisions[:, 0]
+    else:
+        predicted = np.where(decisions[:, 0] > 0, first["Positive"], first["Negative"])
+    table = pd.DataFrame(
+        {name: list(listed.frame[name]) for name in ["path", "subject"][: 1 + is_table]}
+    )
+    return table.assign(predicted=predicted, decision=decisions.max(axis=1))
+
+
+def _sidecars(paths: list[Path]) -> list[Path]:
+    """The sidecars of the one model that these files belong to."""
+    sets = set()
+    for path in paths:
+        own = sidecar_of(path.with_name(re.sub("_hemi-[LR]", "", path.name)))
+        if "Intercept" not in (description := read_json(own)):
+            raise DataError(f"{path} is not a model. Give the image whose name has stat-model.")
+        if (version := description.get("FormatVersion")) != FORMAT_VERSION:
+            raise DataError(
+                f"{own} has format {version}, and this release reads {FORMAT_VERSION}. Upgrade."
+            )
+        sets.add(
+            tuple(map(own.with_name, description["Set"])) if description["Set"][1:] else (own,)
+        )
+    if len(sets) > 1:
+        raise UsageError(f"model takes the files of one model, and was given those of {len(sets)}.")
+    return list(sets.pop())
+
+
+def _new_maps(paths: list[Path], subjects: Any) -> tuple[MapTable, bool]:
+    """The maps, and whether a table listed them."""
+    if is_table := len(paths) == 1 and paths[0].suffix.lower() in (".tsv", ".csv", ".txt"):
+        maps = read_maps_table(paths[0])
+    else:
+        maps = MapTable.of({"path": list(map(str, paths)), "subject": ""})
+    if subjects is not None:
+        names = [subjects] * len(maps) if np.isscalar(subjects) else flatten(subjects)
+        if len(names) != len(maps):
+            raise UsageError(
+                f"There are {len(names)} subjects for {len(maps)} maps. Give one for each."
+            )
+        maps = maps.assign(subject=list(map(str, names)))
+    maps = maps if is_table else tidy(maps)
+    raise_together(
+        [DataError(f"{m.path} {m.problem}.") for m in maps.frame.itertuples() if m.problem]
+    )
+    return maps, is_table
 
 
 def _check_spaces(files: list[MapFile], spaces: list[str]) -> None:

@@ -9,10 +9,10 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import pandas as pd
 
 from sidernipype.config.options import Inputs, Options
-from sidernipype.datasets.listed import flatten
 from sidernipype.interfaces.base import File, InputMultiObject, isdefined, traits
 from sidernipype.learning.method import MEANINGS
 from sidernipype.learning.registry import METHODS
+from sidernipype.utils.files import flatten
 
 _OPTIONS = {spec.name: spec for spec in (*fields(Options), *fields(Inputs))}
 

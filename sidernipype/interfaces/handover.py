@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any, Self
 
 from sidernipype.config.options import SELECTING, Options, layered, names_of, reject_unknown
-from sidernipype.datasets.listed import flatten
 from sidernipype.datasets.selection import Selection
 from sidernipype.utils.errors import UsageError, listing
-from sidernipype.utils.files import read_json, write_json
+from sidernipype.utils.files import flatten, read_json, write_json
 from sidernipype.utils.names import match
 
 

@@ -161,7 +161,7 @@ class ApplyModel(Step):
     input_spec, output_spec, _always_run = _ApplyInputs, _ApplyOutputs, True
 
     def compute(self, folder: Path) -> dict[str, Any]:
-        table = apply_model(self.inputs.model[0], self.inputs.in_files, self.given("subjects"))
+        table = apply_model(self.inputs.model, self.inputs.in_files, self.given("subjects"))
         return {
             "predictions": write_bytes(folder / self.named("predictions", ".tsv"), to_tsv(table))
         }

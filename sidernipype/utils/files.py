@@ -4,10 +4,11 @@ import hashlib
 import json
 import os
 import uuid
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from sidernipype.utils.errors import DataError, MissingInputError
+from sidernipype.utils.errors import DataError, MissingInputError, UsageError
 
 
 def require(path: str | Path) -> Path:
@@ -70,3 +71,31 @@ def digest(value: Any) -> str:
 
 def sidecar_of(path: str | Path) -> Path:
     return Path(path).with_name(Path(path).name.split(".")[0] + ".json")
+
+
+def flatten(values: Any) -> list:
+    """One value, or any nesting of lists and arrays of them, as a flat list."""
+    if isinstance(values, str | bytes | os.PathLike) or not isinstance(values, Iterable):
+        return [values]
+    return [leaf for value in values for leaf in flatten(value)]
+
+
+def as_paths(values: Any, argument: str) -> list[Path]:
+    """One path or several. `argument` is for the message."""
+    paths = (
+        [values] if isinstance(values, Mapping) or hasattr(values, "columns") else flatten(values)
+    )
+    if wrong := [value for value in paths if not isinstance(value, str | os.PathLike)]:
+        raise UsageError(
+            f"{argument} takes a path or a list of paths, not {type(wrong[0]).__name__} values."
+        )
+    if not paths:
+        raise UsageError(f"{argument} is empty. Give a path.")
+    return [Path(path).expanduser() for path in paths]
+
+
+def as_path(value: Any, argument: str) -> Path:
+    """One path, which may be the only item of a list, as a search for it gives."""
+    if len(paths := as_paths(value, argument)) > 1:
+        raise UsageError(f"{argument} takes one path, and was given {len(paths)}.")
+    return paths[0].absolute()

@@ -14,6 +14,7 @@ from sidernipype.datasets.jobs import Job
 from sidernipype.datasets.listed import LISTS
 from sidernipype.interfaces.results import IMAGE_OUTPUTS
 from sidernipype.outputs.folder import check_output
+from sidernipype.utils.files import as_path
 from sidernipype.workflows.decoding import TABLE_OUTPUTS, add_analysis, selecting
 from sidernipype.workflows.nodes import JobNode, Workflow, identity, merged, quick
 
@@ -46,7 +47,7 @@ def prepare_run(
     input: str | Path, output_dir: str | Path, level: str, options: dict[str, Any]
 ) -> tuple[Plan, Path, Budget]:
     """Plan a run, and refuse it now if it cannot finish. Writes nothing."""
-    resources, folder = build(Resources, options), Path(output_dir).expanduser().absolute()
+    resources, folder = build(Resources, options), as_path(output_dir, "output_dir")
     budget = Budget.of(resources)
     study = load_study(input, **{k: v for k, v in options.items() if k not in names_of(Resources)})
     check_output(folder, [study.path])
