@@ -55,7 +55,7 @@ class Plan:
 
 
 def _map_bytes(path: str) -> int:
-    """Compression removes about what masking does; a plain volume is mostly empty."""
+    """About how many bytes a map has once it is masked: its compressed size, or a third of a plain volume."""
     if not os.path.exists(path):
         return _TYPICAL_BYTES
     return os.path.getsize(path) // (
@@ -76,10 +76,10 @@ def memory_of(size: tuple[int, int], options: Options) -> int:
 
 
 def make_plan(study: Study, output_dir: Path, level: str = "group", thorough: bool = False) -> Plan:
-    """`thorough` also opens each finished map's header, which a real run leaves to its one reading."""
+    """`thorough` also checks each finished map's header. A real run finds such faults when it reads the maps."""
     for _, options in study.analyses:
         method_params(options)
-    if level == "group":  # first-level options that are not given stay as `participant` had them
+    if level == "group":  # First-level options that are not given stay as `participant` had them.
         earlier = earlier_settings(output_dir)
         unset = [name for name in earlier if getattr(study.inputs, name) == getattr(Inputs(), name)]
         study = replace(study, inputs=replace(study.inputs, **{n: earlier[n] for n in unset}))
@@ -88,7 +88,7 @@ def make_plan(study: Study, output_dir: Path, level: str = "group", thorough: bo
     )
     try:
         return _plan(catalogue, level, thorough)
-    except UsageError as error:  # a dry run is how users learn what they can ask for
+    except UsageError as error:  # In a dry run, also show what the user could ask for.
         raise (
             UsageError(f"{error}\n\n{_inventory(catalogue.maps)}") if thorough else error
         ) from None

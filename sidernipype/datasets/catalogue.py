@@ -35,7 +35,8 @@ class Catalogue:
             smoothing_fwhm=inputs.smoothing_fwhm,
             per_trial=inputs.per_trial,
         )
-        # A place is a dataset or table, with the folders to take its results from.
+        # A place is a dataset or table, with the folders to take its results from. Filters apply
+        # only to the study's own places, and not to those of --dataset.
         own = {
             name: (e.path, tuple(e.derivatives or inputs.derivatives))
             for name, e in study.experiments.items()

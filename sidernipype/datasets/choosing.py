@@ -66,7 +66,8 @@ def choose_space(maps: MapTable, wanted: list[str]) -> MapTable:
     maps = maps.leave_out(~maps.space.isin([*allowed, ""]), f"space {' or '.join(allowed)} is used")
     rank = maps.space.map({space: i for i, space in enumerate([*allowed, ""])})
     best = rank.where(maps.reason == "").groupby([maps.frame[c] for c in IDENTITY]).transform("min")
-    # Listed maps that name no space may well be further runs; found ones are copies.
+    # A map that was found in a less preferred space is a copy. A listed one that names no space
+    # could be another run, and is kept.
     copies = (rank > best) & ((maps.space != "") | (maps.origin != ""))
     return maps.leave_out(copies, "the same map is used in another space")
 
@@ -76,7 +77,8 @@ def _complete_space(rows: MapTable, spaces: list[str]) -> list[str]:
     if len(spaces) < 2:
         return spaces
     named = rows.frame[rows.space != ""]
-    # Results that were found are compared run by run: a broken run hides its conditions.
+    # Count runs and not maps where they were found in folders, because the conditions of a broken
+    # run are unknown.
     key = IDENTITY[:5] if named["origin"].all() else IDENTITY
     counts = named.drop_duplicates([*key, "space"])["space"].value_counts()
     complete = counts.index[counts == len(named.drop_duplicates(key))]

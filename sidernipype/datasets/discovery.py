@@ -125,7 +125,7 @@ def _same(path: Path, other: Path | None) -> bool:
 
 
 def _derivative(root: Path) -> Path:
-    if not root.exists() and "=" in str(root):  # fMRIPrep's NAME=PATH, made absolute as a whole
+    if not root.exists() and "=" in str(root):  # This is fMRIPrep's form, NAME=PATH.
         root = Path(str(root).split("=", 1)[1]).absolute()
     if not root.is_dir():
         raise MissingInputError(f"-d {root} is not a folder. Correct the path.")

@@ -32,7 +32,7 @@ class FolderNames:
         self.shared = Path(os.path.commonpath(parents or [root]))
 
     def describe(self, folder: Path, *recorded: str) -> Map:
-        """By its path, then by the paths that the tool recorded, then by guessing from its name."""
+        """The folder's subject, task and so on: from its path, else from paths that the tool recorded, else guessed."""
         found: dict[str, str] = {}
         for text in recorded[::-1]:
             found |= named_in(text)
@@ -53,10 +53,10 @@ class FolderNames:
         )
 
     def _guess_subject(self, folder: Path) -> tuple[str, str]:
-        """The first folder that differs among the results and is more than a run or a session.
+        """The subject and session, from the first folder name that differs between the results.
 
-        Two runs or visits must never become two people. So the subject ends with the folder's first
-        numbered word, and the rest is the session. Of a result's own name the first word counts.
+        Two runs or visits must never become two people. So the subject is that name up to its first word with
+        a number, and the rest is the session. If it is the result's own name, only its first word is used.
         """
         *parents, own = map(_bare, folder.relative_to(self.shared).parts or [folder.name])
         name = next(filter(None, [*parents, own.split("_")[0]]), self.shared.name)

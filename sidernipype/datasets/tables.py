@@ -70,7 +70,7 @@ def _body(
 def parse_numbers(values: pd.Series) -> pd.Series:
     """Floats, with a decimal point or comma; NaN for whatever is no finite number."""
     text = values.astype(str).str.normalize("NFKC").str.replace("−", "-")
-    # A mark between thousands, where it cannot be the decimal one.
+    # Remove marks between thousands, but only those that cannot be decimal marks.
     text = text.str.replace(r"(?<=\d)(?: (?=\d{3})|,(?=[\d,]+\.)|\.(?=[\d.]+,))", "", regex=True)
     numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
     return numbers.astype(float).replace([np.inf, -np.inf], np.nan)

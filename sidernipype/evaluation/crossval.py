@@ -93,7 +93,8 @@ def cross_scores(
     weights: Array | None = None,
 ) -> Array:
     """The score alone: (1,), or (P,) for these (n_train, P) relabellings and the maps' weights."""
-    # Stratified folds all have about the same mean of the true numbers, but not of shuffled ones.
+    # Stratified folds have about equal means of the true numbers, but not of shuffled ones. That would
+    # bias the null scores, so each fold's training mean is subtracted from its predictions.
     recenter = relabelled is not None and not everyone.n_classes and everyone.stratified
     everyone = recipe.restrict(
         everyone if relabelled is None else replace(everyone, labels=relabelled)

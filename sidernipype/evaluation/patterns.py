@@ -14,7 +14,7 @@ from sidernipype.learning.fold import Fold
 from sidernipype.learning.noise import noisiness
 from sidernipype.learning.nuisance import basis_of, covariate_columns, fixed_effects, residuals
 
-_VOXELS_AT_ONCE = 128  # so that the products with every draw stay in the cache
+_VOXELS_AT_ONCE = 128  # The products with all draws then fit in the CPU's cache.
 
 
 def forward_pattern(blocks: Iterable[Array], decisions: Array, design: Design) -> Array:
@@ -46,7 +46,7 @@ def voxel_p_values(blocks: Iterable[Array], fold: Fold, n_draws: int, seed: int)
     signs = np.c_[np.ones(len(signs)), signs].astype(np.float32)
     contrasts = residuals(levels.weigh(targets, weights), basis)
     tests = [_Slope(contrast, basis, families) for contrast in contrasts.T]
-    # Noisy people count for less in the fit under the null, or they would blur the others' residuals.
+    # Noisy people count for less in the null model. Otherwise their noise would enter everybody's residuals.
     gram = levels.weigh(levels.weigh(fold.gram, weights).T, weights)
     weighted = basis.T / noisiness(gram, levels.by_person)
     slopes = np.linalg.solve(weighted @ basis, weighted)
@@ -55,9 +55,11 @@ def voxel_p_values(blocks: Iterable[Array], fold: Fold, n_draws: int, seed: int)
         voxels = levels.weigh(block, weights)
         voxels -= basis.astype(block.dtype) @ (slopes.astype(block.dtype) @ voxels)
         observed.append(np.stack([test(voxels, signs, highest) for test in tests], axis=1))
-    if not all(test.balanced for test in tests):  # the residuals have lost a degree of freedom
+    if not all(
+        test.balanced for test in tests
+    ):  # Correct for the degree of freedom that the fit used.
         highest *= len(families.sizes) / (len(families.sizes) - 1)
-    # Ties must count as such, although they were rounded in single precision.
+    # Lower the observed values slightly, so that single precision cannot break a tie in their favour.
     return p_values(np.concatenate(observed) * (1 - 1e-4), highest[1:])
 
 
@@ -89,7 +91,8 @@ class _Slope:
         scale = 1 / np.maximum(np.linalg.norm(slope, axis=1, keepdims=True), 1e-5)
         slope *= scale
         pairs = []
-        # Where all families have the same design, t rises with the slope on this scale.
+        # If all families have the same design, the scaled slope ranks voxels and flips as t does,
+        # and the error need not be computed.
         for column, g in () if self.balanced else zip(self.model, self.parts):
             own = terms(column) * scale
             pairs.append((own, (own * (g @ g) - 2 * slope * g).astype(own.dtype)))

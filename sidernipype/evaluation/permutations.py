@@ -18,11 +18,12 @@ _VALUES_AT_ONCE = 4_000_000
 
 
 class Relabelling:
-    """Families of a site swap what they have, and each renames its own conditions at random.
+    """Draws labels under the null hypothesis, in two steps.
 
-    What a family has is a set of classes, or a mean; sets are swapped only with sets of their
-    size. Numbers are mirrored about the family's mean, or not. Where everybody has every condition
-    the swap changes nothing, and where everybody has one label the renaming does not.
+    First, families of one site exchange their sets of classes, but only for sets of the same size. For
+    a number they exchange their means. Then each family's classes are renamed at random among themselves,
+    or its numbers are mirrored about its mean, or not. If everybody has every condition, only the second
+    step does anything. If everybody has one label, only the first does.
     """
 
     def __init__(self, design: Design) -> None:
@@ -75,9 +76,9 @@ class Relabelling:
 
 
 def redraws_folds(design: Design, recipe: Recipe) -> bool:
-    """Whether each permutation needs folds of its own, because stratified ones saw the labels.
+    """Whether each permutation needs folds of its own, because stratified folds depend on the labels.
 
-    A method whose threshold does not follow a fold's mix of classes can keep the observed folds.
+    A calibrated method can keep the observed folds: its threshold ignores a fold's mix of classes.
     """
     calibrated = recipe.info.under(design.preset).calibrated
     return bool(design.n_classes) and design.stratified and not calibrated
@@ -98,7 +99,7 @@ def null_scores(fold: Fold, recipe: Recipe, scheme: Scheme, start: int, stop: in
 
 
 def p_values(observed: Array | float, null: Array) -> Array:
-    """The share of the null, and of the observed score itself, that is at least as high."""
+    """The share of scores that reach the observed one, among the null scores and itself."""
     below = np.searchsorted(np.sort(null), np.asarray(observed) - 1e-6)
     return (len(null) - below + 1) / (len(null) + 1)
 

@@ -98,7 +98,10 @@ class Recipe:
         return Scorer(fold.take(rows))(decisions)
 
     def _together(self, fold: Fold, held: Array, candidates: list[Params]) -> Array:
-        """Where no label shapes the kernel, every split and every C is a column of one problem."""
+        """The decisions on all inner splits, for a method whose kernel does not depend on the labels.
+
+        Every split and every C is then a column of one problem, in which a cost of zero hides a label.
+        """
         split, rows = np.nonzero(held)
         groups: dict[tuple, list[int]] = {}
         for index, candidate in enumerate(candidates):

@@ -15,9 +15,9 @@ from sidernipype.learning.scoring import Scorer, class_weights
 
 #: People share training sets, so their scores are correlated. These factors on a standard error
 #: allow for it. They are empirical, and benchmarks/calibration.py checks them.
-WIDENING = 1.4  # where the error is measured over people
-_BY_DESIGN = 1.28  # where it follows from the number of independent guesses
-_MANY_TRIALS = 1.8  # where it is measured over people who each make many guesses
+WIDENING = 1.4  # for an error that is measured over people
+_BY_DESIGN = 1.28  # for one that follows from the number of independent guesses
+_MANY_TRIALS = 1.8  # for one that is measured over people who each have many maps
 _Z = 1.96
 
 
@@ -76,9 +76,9 @@ def forced_choice(design: Design, decisions: Array) -> Estimate | None:
 def independent_trials(design: Design) -> float:
     """How many independent guesses a score is worth, from the design alone.
 
-    Each level counts by its share of the labels' variance: a run of two conditions is one guess,
-    and so is a patient, however many maps they have. Rare classes count for less, and so does a
-    label that the covariates partly explain.
+    A run of two conditions is one guess, and so is a patient, however many maps they have. Levels are
+    combined by their shares of the label's variance. Unequal classes lower the number, and so do
+    covariates that explain part of the label.
     """
     design = design.labelled_target
     levels, labels = design.levels, design.targets[:, :, 0]
@@ -100,7 +100,7 @@ def intervals(design: Design, scores: list[Estimate]) -> list[tuple[float, float
     if design.n_classes is None:
         return [_fisher(score, most) for score in scores]
     trials = [_effective_trials(score, most) for score in scores]
-    # No score is held to be more certain than a better one, so a better one is never wider.
+    # A score gets no more trials than any better score has, so a better one is never wider.
     return [
         _wilson(own.value, min(n for n, s in zip(trials, scores) if s.value > own.value - 1e-9))
         for own in scores
@@ -112,7 +112,7 @@ def _half_width(score: Estimate) -> float:
 
 
 def _effective_trials(score: Estimate, most: float) -> float:
-    """As many independent guesses as would give the accuracy's error."""
+    """The number of independent guesses that would give the accuracy its measured error, up to `most`."""
     repeated = max(1 - len(score.parts) / most, 0)
     variance = (_half_width(score) / _Z) ** 2 * (1 + (_MANY_TRIALS**2 - 1) * repeated**2)
     measured = score.value * (1 - score.value) / variance if variance > 1e-18 else np.inf
@@ -140,8 +140,8 @@ def compare(first: Estimate, second: Estimate, trials: float) -> dict[str, float
     """
     difference = Estimate(first.value - second.value, first.parts - second.parts)
     df, size = len(first.parts) - 1, abs(difference.value)
-    # People who all differ alike, as they do near 100%, do not make the difference certain.
-    # Nor do two methods that happen to agree on every guess.
+    # The measured error can be zero by chance: near 100%, or if two methods agree on every map.
+    # These lower limits keep the difference from looking certain then.
     error = max(difference.error, max(size, 0.05) / df, 0.4 / trials)
     half = stdtrit(df, 0.975) * WIDENING * error
     return {

@@ -42,7 +42,7 @@ def z_maps(
     events = read_events(files["events"])
     own = pd.Series(events.index)
     types = own if settings["per_trial"] else unify_spellings(events["trial_type"], own)
-    # Our own names, which cannot clash with a confound's.
+    # Rename the trial types, so that none has the name of a confound.
     events["trial_type"] = [f"type{code:05}" for code in pd.factorize(types)[0]]
     confounds = None
     if "confounds" in files:

@@ -138,7 +138,7 @@ def standardize(maps: Array, weights: Array | None) -> tuple[Array, Array]:
         known = True if maps.all() else maps != 0
         total = np.maximum(weights.sum() if known is True else weights @ known, 1e-30)
         mean = np.zeros(maps.shape[1], np.float32)
-        for _ in range(2):  # the second pass takes out what rounding left of a large mean
+        for _ in range(2):  # The second pass removes the rounding error of a large mean.
             step = weights @ maps / total
             np.subtract(maps, step, out=maps, where=known)
             mean += step

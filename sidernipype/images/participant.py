@@ -19,7 +19,7 @@ from sidernipype.utils.errors import DataError, UserError
 from sidernipype.utils.files import digest, require, sidecar_of, stamp, write_json
 
 _MAKER = "sidernipype"
-#: How much of the end of its path tells a job's source from the subject's others.
+#: How many of the last parts of its path are needed to tell a job's source from the subject's others.
 _SOURCE_PARTS = {"feat": 4, "spm": 3, "glm": 1}
 
 
@@ -33,7 +33,7 @@ def _our_record(sidecar: Path) -> dict[str, Any]:
 
 
 def _fingerprint(job: Job) -> str:
-    """Of the inputs' state and the settings, but not of paths, which differ inside a container."""
+    """A digest of the inputs' state and the settings. It leaves out paths, which differ inside a container."""
     stamps = {role: stamp(path) for role, path in job.files.items() if Path(path).exists()}
     return digest([__version__, job.settings, stamps])
 
@@ -101,7 +101,8 @@ def run_job(job: Job) -> None:
         _remove_outdated(folder, record)
     made = _MAKERS[job.kind](job.files, job.settings, [output["item"] for output in outputs])
     for output, (grid, values) in zip(outputs, made):
-        # Until its image is whole, a sidecar claims the name but vouches for nothing.
+        # Write the sidecar first, without a fingerprint. If the run is stopped here, the next one
+        # knows that the image is ours, and that it must be made again.
         write_json(sidecar_of(output["path"]), record | {"Fingerprint": None})
         grid.save(values, Path(output["path"].removesuffix(".nii.gz")))
         write_json(sidecar_of(output["path"]), {"Contrast": output["condition"], **record})

@@ -22,6 +22,7 @@ from sidernipype.utils.names import match
 
 @contextmanager
 def _blaming(path: str | Path) -> Iterator[None]:
+    """Turn any error in reading a file into a message that names the file and the likely cause."""
     require(path)
     try:
         yield
@@ -77,7 +78,7 @@ def read_map(file: MapFile) -> tuple[Grid, Array]:
 
 @lru_cache(maxsize=4)
 def _cifti(path: str, state: tuple) -> tuple[Grayordinates, list[str], Any]:
-    """Its header takes long to parse, and each of its rows may be a map."""
+    """Keep a CIFTI file open, because its header is slow to parse and each of its rows may be a map."""
     image: Any = nib.load(path, mmap=False)
     names, places = (image.header.get_axis(axis) for axis in (0, 1))
     return Grayordinates(places), list(names.name), image.dataobj
@@ -116,7 +117,8 @@ def inspect(path: str | Path, *, is_map: bool = True) -> Any:
             with open(path, "rb") as file:
                 file.seek(-4, 2)
                 (stated,), size = struct.unpack("<I", file.read()), file.tell()
-            # gzip ends with the size of its content; where that differs, reading it all decides.
+            # A gzip file ends with the size of its content. If that is not the expected size, read to
+            # the end of the image, which fails if it is truncated.
             if (stated != needed % 2**32) if str(path).endswith(".gz") else (size < needed):
                 image.dataobj[..., -1]
         return image

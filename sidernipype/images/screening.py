@@ -38,9 +38,10 @@ def distances(sample: Array, people: Array, known: Array) -> Array:
 def scaling_weights(distances: Array, people: Array, labels: Array) -> Array:
     """How much each labelled map counts in a voxel's mean and deviation.
 
-    If noisy subjects set the scale, their maps come out correlated, and a noisier group could be
-    decoded by that alone. So where people differ in their labels, a subject counts by one over
-    their variance, unless that is about the usual one. Elsewhere only far subjects count for less.
+    If noisy subjects set each voxel's scale, their standardised maps become correlated, and a noisier
+    group could be decoded by that alone. So where people differ in their labels, a subject's weight is
+    one over their variance, unless that is about the usual one. Where everybody has every label, only
+    subjects who are far from the rest count for less.
     """
     everybody_has_all = len(set(zip(people, labels))) == len(set(people)) * len(set(labels))
     variances = np.maximum(distances, 1 / FAR) ** 2

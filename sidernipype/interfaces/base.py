@@ -76,7 +76,7 @@ def _state(value: Any) -> Any:
 
 
 def file_state(path: Path) -> list:
-    """With the header of an .img, the other hemisphere of a mask, or the names of an atlas."""
+    """The state of a file and of those read with it: an .img's header, the other hemisphere, an atlas's names."""
     others = (path.with_suffix(".hdr"), path.with_name(path.name.split(".")[0] + ".tsv"))
     paths = {path, *others, path.with_name(path.name.replace("hemi-L", "hemi-R"))}
     return [stamp(p) for p in sorted(paths) if p.exists()]

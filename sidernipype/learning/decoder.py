@@ -66,7 +66,9 @@ class Decoder(ClassifierMixin, BaseEstimator):
             self, X, y, dtype=[np.float64, np.float32], ensure_all_finite=False
         )
         self._mean = np.full(len(maps), 1 / len(maps), maps.dtype) @ maps
-        assert_all_finite(self._mean, input_name="X")  # which saves a pass over X
+        assert_all_finite(
+            self._mean, input_name="X"
+        )  # The mean shows any NaN, without another pass over X.
         check_classification_targets(labels)
         self.classes_, self._labels = np.unique(labels, return_inverse=True)
         if len(self.classes_) < 2:
@@ -189,7 +191,7 @@ class Decoder(ClassifierMixin, BaseEstimator):
         return {**method.checked(params, self._method), "kernel": "linear"}
 
     def _blocks(self, maps: Array) -> Iterator[Array]:
-        """Centred columns; of whole-brain maps in single precision, as the command has them."""
+        """Centred blocks of columns. Whole-brain maps get single precision, as they do in the command."""
         wide = maps.shape[1] >= _SINGLE_FROM and not self._preset.follows_papers
         for part in gen_batches(maps.shape[1], _BLOCK_WIDTH):
             block = np.empty(maps[:, part].shape, np.float32 if wide else float)
@@ -302,7 +304,7 @@ class Decoder(ClassifierMixin, BaseEstimator):
         return decisions
 
     def _own_kernel(self, maps: Array, cross: Array) -> Array:
-        """Among the new maps. A precomputed kernel tells only their part in the training span."""
+        """The kernel among the new maps. A precomputed one gives only their part in the span of the training maps."""
         if self.kernel == "precomputed":
             return cross @ np.linalg.pinv(self._gram, rcond=1e-7, hermitian=True) @ cross.T
         gram = self._linear_kernel(self._blocks(maps))

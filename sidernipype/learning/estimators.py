@@ -87,7 +87,7 @@ class _MultipleSubjects(Decoder):
 
     def _design(self, new: Names, n_new: int, covariates: ArrayLike | None = None) -> Design:
         design = super()._design(new, n_new, covariates)
-        if self._names["subjects"] is None:  # the training maps are one subject's
+        if self._names["subjects"] is None:  # Take all training maps to be one subject's.
             design.people[: len(self._labels)] = design.people.max() + 1
         return replace(design, experiments=np.zeros_like(design.experiments))
 

@@ -17,7 +17,7 @@ KernelName = Literal["linear", "rbf"]
 def block_product(block: Array, n_voxels: int) -> Array:
     """One centred block of X's columns times itself, in its own precision.
 
-    With fewer voxels than maps, rounding would pass for further dimensions, so it is in double.
+    With fewer voxels than maps, double precision is used, because rounding errors would raise the rank.
     """
     precise = block.astype(float) if n_voxels < len(block) else block
     return precise @ precise.T
@@ -50,9 +50,9 @@ def default_gamma(gram: Array) -> Array:
 
 @dataclass(frozen=True)
 class Kernel:
-    """A kernel matrix that remembers the way back to the Gram matrix that it came from.
+    """A kernel matrix, with the function that turns its coefficients into weights on the original maps.
 
-    `matrix @ u` equals `gram @ to_dual(u)` up to a constant. Non-linear kernels have no way back.
+    `matrix @ u` equals `gram @ to_dual(u)` up to a constant. A non-linear kernel has no such function.
     """
 
     matrix: Array
@@ -97,7 +97,7 @@ class Kernel:
             return self
         products = columns.T @ self.matrix
         inner = columns.T @ products.T
-        # A slack below the rounding of K changes nothing, except that it could fail to factorise.
+        # Raise a slack that is lost in the rounding of K, or the factorisation could fail.
         inner[np.diag_indices_from(inner)] += np.maximum(slack, 1e-8 * np.diag(inner).max())
         triangle = np.linalg.cholesky(inner)
         half = solve_triangular(triangle, products, lower=True)

@@ -74,8 +74,8 @@ class Levels:
     def components(self, squares: Array) -> Array:
         """The variance that a map, a run and a person add, from each level's sum of squares (3, ...).
 
-        One is negative where maps that belong together are less alike than others, as the labels
-        of a balanced run are. What the design cannot tell apart is put down to the map.
+        A component is negative if values that belong together differ more than others do, as the labels
+        within a balanced run do. A component that the design cannot separate is counted as the map's.
         """
         present = np.flatnonzero(self.freedom)
         solved, weights = np.r_[0, present[1:]], np.zeros((3, 3))
@@ -92,9 +92,10 @@ class Levels:
         return np.array([np.trace(gram) - run, run - person, person - gram.sum() / len(gram)])
 
     def variances(self, gram: Array) -> Array:
-        """(3,) the maps' variance at each level, summed over voxels, and never less than below it.
+        """(3,) the maps' variance at each level, summed over voxels.
 
-        A level at which the maps do not vary gets the variance of the next one that does.
+        A higher level never gets less than a lower one. A level at which the maps do not vary gets the
+        variance of the next one that does.
         """
         traces = self.traces(gram)
         varies = (self.freedom > 0) & (traces > 1e-6 * traces.sum() + 1e-12)
@@ -102,9 +103,9 @@ class Levels:
         return np.maximum(np.maximum.accumulate(variances), variances[varies.argmax()] or 1)
 
     def emphasis(self, labels: Array, gram: Array) -> Array:
-        """(3,) how much each level tells of centred labels (n, c), next to the one that tells most.
+        """(3,) how informative each level is about centred labels (n, c), where the best level has 1.
 
-        It is the labels' variance at that level over the maps'.
+        It is the labels' sum of squares at that level, over the maps'.
         """
         traces = self.traces(gram)
         signal = (self.split(labels) ** 2).sum(axis=(1, 2))

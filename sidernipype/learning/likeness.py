@@ -6,18 +6,18 @@ from scipy.special import stdtrit
 from sidernipype.learning.arrays import Array, Groups, group_codes
 from sidernipype.learning.nuisance import basis_of, residuals
 
-#: How far a pair stands out from the others, in robust standard deviations.
+#: Three limits on how far a pair stands out from the others, in robust standard deviations.
 _LIKELY, _CLOSE, _CLEAR = 4.0, 5.0, 7.0
-#: The partial correlation that it must have above the usual one.
+#: A pair's partial correlation must also be this much above the median pair's.
 _LEAST_EXCESS = 0.12
 _RIDGE = 0.3
 
 
 def alike_groups(gram: Array, people: Array, classes: Array, fixed: Array) -> Array:
-    """(n,) for each map, the lowest of the people whose maps are like its person's.
+    """(n,) for each map, the lowest number among its person and the people who are like them.
 
-    Pairs are found without labels. But a group with most people of a class, and more than two of
-    them, is not one person: it is their condition that they share.
+    Pairs are found without labels. A group is dissolved again if it holds most people of a class, and
+    more than two of them, because then it is their condition that makes them alike.
     """
     groups = joined(people.max() + 1, _alike_pairs(gram, people, fixed))[people]
     for group in np.unique(groups[groups != people]):
@@ -31,7 +31,7 @@ def alike_groups(gram: Array, people: Array, classes: Array, fixed: Array) -> Ar
 def _alike_pairs(gram: Array, people: Array, fixed: Array) -> Array:
     """(pairs, 2) people whose mean maps are alike, apart from the fixed effects (n, d).
 
-    The measure is their correlation given everybody else. What a whole group shares, such as a
+    The measure is their partial correlation, given everybody else. What a whole group shares, such as a
     diagnosis or a scanner, is explained by the group's other members and so does not count.
     """
     groups, basis = Groups(people), basis_of(fixed)
@@ -49,9 +49,10 @@ def _alike_pairs(gram: Array, people: Array, fixed: Array) -> Array:
     )
     excess = partial - np.median(partial)
     scores = excess * (excess > _LEAST_EXCESS) / (1.48 * np.median(np.abs(excess)) + 1e-12)
-    # With few people the deviation is itself uncertain, and the limits rise as Student's t does.
+    # With few people the standard deviation is uncertain, so the limits come from Student's t.
     likely, sure = -stdtrit(0.37 * (len(excess) - n), np.array([0.1, 0.002]) / len(excess))
-    # Real maps have a few close pairs. Those count only beside a clear one, or if they are many.
+    # Unrelated people can pass the lower limits too. So pairs are reported only if one of them is
+    # clear, or if many are close.
     clear, close = scores > max(sure, _CLEAR), scores > max(sure, _CLOSE)
     found = (scores > max(likely, _LIKELY)) & (clear.any() or close.sum() >= max(3, n / 20))
     return np.unique(people)[np.c_[first, second][found]]

@@ -22,16 +22,17 @@ from sidernipype.learning.design import BETWEEN_FROM
 from sidernipype.learning.levels import Levels
 
 _TINY = 1e-12
-#: People who are left out in turn share their training sets, which doubles a slope's variance.
+#: The fits that leave out one person each share most of their training data. That about doubles
+#: the variance of a slope which is estimated from their outputs.
 _SHARED_TRAINING = 2.0
 #: How far the levels' slopes are expected to differ, as a share of the common one.
 _SLOPE_SPREAD = 0.5
-#: People with more noise than this, next to the median person, count for less.
+#: People with more than this many times the median person's noise count for less.
 _USUAL_NOISE = 4.0
 
 
 def _positive(slopes: Array, variances: Array) -> Array:
-    """Slopes pulled towards zero as far as they could be chance, but always above it.
+    """Shrink slopes towards zero, more if they are uncertain, but keep them above zero.
 
     A negative slope would turn a weak effect upside down, and a zero one would tie every decision.
     """
@@ -40,15 +41,16 @@ def _positive(slopes: Array, variances: Array) -> Array:
 
 
 def _pooled_slopes(slopes: Array, variances: Array, n: int) -> tuple[Array, Array]:
-    """Slopes (q, P) that differ between directions only as far as the evidence supports.
+    """Shrink the slopes (q, P) of the directions towards each other. Also returns their variances.
 
-    A ridge's slope is about proportional to the variance of its outputs, so it is their ratio that
-    is pooled. Returns the slopes and their variances.
+    A ridge's slope is about proportional to the variance of its outputs, so it is the ratio of the two
+    that is shrunk.
     """
     q, scale = len(slopes), variances * n / _SHARED_TRAINING + slopes**2
     ratios, weights = slopes / scale, scale**2 / variances
     mean = (ratios * weights).sum(axis=0) / weights.sum(axis=0)
-    # The directions were chosen from a noisy q × q matrix, which spreads the ratios by chance.
+    # The directions were chosen from a noisy q × q matrix, so the ratios differ even by chance.
+    # Only the spread beyond that is kept.
     spread = ((ratios - mean) ** 2 * weights).sum(axis=0)
     own = np.maximum(1 - (q - 1) * (q + 2) / 3 / (spread + _TINY), 0)
     doubt = own / weights + (1 - own) / weights.sum(axis=0)
@@ -56,7 +58,7 @@ def _pooled_slopes(slopes: Array, variances: Array, n: int) -> tuple[Array, Arra
 
 
 def _pooled_errors(errors: Array, freedom: Array) -> Array:
-    """Likewise for each level's sum of squared errors (3, q, P)."""
+    """Shrink each level's sums of squared errors (3, q, P) towards their mean over the directions."""
     if (q := errors.shape[1]) == 1:
         return errors
     logs = np.log(errors) - np.log(errors).mean(axis=1, keepdims=True)
@@ -71,8 +73,8 @@ class Mixed:
 
     levels: Levels  # of the training maps
     slopes: Array
-    labels: Array  # sums of squares
-    errors: Array  # likewise
+    labels: Array  # the labels' sums of squares
+    errors: Array  # the errors' sums of squares
     evidence: Array  # (q, P), from 0 if the slope could be chance to 1
 
     @classmethod
@@ -85,17 +87,19 @@ class Mixed:
         yy, freedom = np.maximum(yy, 0), np.maximum(levels.freedom - 1, 1)[:, None, None]
         floor = 1e-6 * dd.sum(axis=0) / len(labels) + _TINY
         own = dy / (yy + 1e-9 * yy.sum(axis=0) + _TINY)
-        # A slope's variance is the larger of the usual one and the one over people.
+        # Estimate a slope's variance both from the residuals and from the scatter between people.
+        # The larger of the two is the safer.
         usual = yy * (np.maximum(dd - own * dy, 0) / freedom + floor)
         terms = moments[1] - own[:, None] * moments[0]
         scatter = np.maximum(usual, np.einsum("lnqp,lnqp->lqp", terms, terms))
         information = yy**2 / (_SHARED_TRAINING * scatter + _TINY**3)
-        # A level with a single degree of freedom fits perfectly, and so says nothing.
+        # A slope fits a single degree of freedom perfectly, so such a level is not counted.
         information *= (levels.freedom >= min(levels.freedom.max(), 2))[:, None, None]
         variance = 1 / (information.sum(axis=0) + _TINY)
         pooled = (information * own).sum(axis=0) * variance
         common = _positive(*_pooled_slopes(pooled, variance, len(labels)))
-        # A level gets its own slope as far as it has the data, and never a negative one.
+        # Each level's slope moves from the common one towards its own estimate, further if it has
+        # more data. It always stays positive.
         weight = information * (_SLOPE_SPREAD * common) ** 2
         slopes = np.maximum(common + (own - pooled) * weight / (1 + weight), 0.05 * common)
         errors = np.maximum(dd - 2 * slopes * dy + slopes**2 * yy, 0) + floor * freedom
@@ -104,7 +108,7 @@ class Mixed:
         return cls(levels, slopes, yy, errors, evidence)
 
     def merged(self) -> Self:
-        """The model for maps that stand alone, where all that varies does so between "people"."""
+        """The model for a map whose person and run are unknown, so that the three levels are one."""
         labels, errors = (
             np.array([0, 0, 1])[:, None, None] * squares.sum(axis=0)
             for squares in (self.labels, self.errors)
@@ -117,7 +121,11 @@ class Mixed:
 
     @property
     def gain(self) -> Array:
-        """(q, P) the weight of the outputs: between people if the question lies there, else within."""
+        """(q, P) the factor that turns an output into an estimate of the label.
+
+        It is that of the level between people if the label belongs to the person, and otherwise mainly that
+        of the levels within people.
+        """
         signal = self.slopes * self.labels
         gains = signal / (self.slopes * signal + self.errors + _TINY**2)
         between = self.labels[2] >= BETWEEN_FROM * self.labels.sum(axis=0)

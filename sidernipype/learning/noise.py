@@ -6,24 +6,24 @@ from sidernipype.learning.arrays import Array, Groups
 from sidernipype.learning.levels import Levels
 from sidernipype.learning.nuisance import basis_of, residuals
 
-#: Limits on the kernel's size next to the ridge. On real maps, the best size falls from about 5 for
+#: Limits on the factor on the kernel. On real maps, the best factor falls from about 5 for
 #: a few dozen maps to about 1.5 for hundreds.
 _LEAST, _MOST, _MOST_TIMES_MAPS = 0.2, (1.5, 5.0), 400
 #: More maps than this take time, and hardly change the answer.
 _ENOUGH_MAPS = 400
-#: Limits on a person's noise next to the median person's, so that nobody gets all the weight.
+#: Limits on a person's noise over the median person's, so that nobody gets all the weight.
 _QUIETEST, _NOISIEST = 0.1, 1e4
 
 
 def trust_in_covariance(gram: Array, levels: Levels, fixed: Array) -> float:
-    """How large the kernel should be next to the ridge.
+    """The factor on the kernel, which sets how strongly the ridge regularises.
 
-    A ridge divides the effect by the covariance of the noise. That pays where voxels share noise,
-    as in real maps. Where they do not, the sample covariance is all chance, and the plain
-    difference of means does better. Ledoit and Wolf's rule comes to the number of dimensions over
-    the effective number, less 1. Here both are found from the moments of a Wishart matrix's
-    eigenvalues: the mean square follows the noise's largest directions, the mean inverse its
-    smallest.
+    A weakly regularised fit divides the effect by the covariance of the noise. That helps where voxels
+    share noise, as in real maps. Where they do not, the sample covariance is mere chance, and the plain
+    difference of means does better. Ledoit and Wolf's rule for this choice is about the number of
+    dimensions over the effective number, less 1. Both numbers are estimated from the eigenvalues of the
+    Gram matrix, taken as a Wishart matrix: the first from their mean inverse, the second from their
+    variance.
     """
     kept = levels.people <= np.sort(levels.people)[:_ENOUGH_MAPS][-1]
     gram, levels = gram[np.ix_(kept, kept)], Levels(levels.people[kept], levels.runs[kept])
@@ -44,9 +44,9 @@ def trust_in_covariance(gram: Array, levels: Levels, fixed: Array) -> float:
 
 
 def noisiness(gram: Array, people: Groups) -> Array:
-    """(..., n) how far each person's maps lie from the mean, next to the median person's.
+    """(..., n) the mean squared distance of each person's maps from the mean map, over the median person's.
 
-    It is a mean squared distance, from a mean in which noisy people count for less.
+    The mean map is found in a few rounds, with noisy people counting for less.
     """
     weights = np.ones(gram.shape[:-1])
     for _ in range(3):
@@ -61,7 +61,7 @@ def noisiness(gram: Array, people: Groups) -> Array:
 def noise_covariance(gram: Array, levels: Levels, slack: Array) -> tuple[Array, Array]:
     """The errors' covariance (n, n) and its inverse: each level's `slack`, times each person's noise.
 
-    Without this, a ridge leans towards the class of the quieter people.
+    With equal noise for everybody, a ridge would favour the class of the less noisy people.
     """
     people = levels.by_person
     within, between = (
@@ -89,10 +89,10 @@ def _relative(squares: Array) -> Array:
 
 
 def _supported(relative: Array, centered: Array, people: Array) -> Array:
-    """Relative variances (..., n), moved towards 1 as far as their spread could be chance.
+    """Shrink relative variances (..., n) towards 1, by as much of their spread as could be chance.
 
-    That is far if there are few voxels. Their effective number shows in how alike strangers' maps
-    are, in the centred Gram matrix.
+    With few independent voxels, that is much of it. Their number is estimated from how strongly the maps
+    of different people correlate, in the centred Gram matrix.
     """
     squares, apart = np.abs(np.einsum("...ii->...i", centered)), people[:, None] != people
     alike = (centered**2 * apart).sum(axis=(-2, -1))

@@ -14,15 +14,15 @@ from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import Kernel
 
-#: A level with less of a covariate's variance than this is too thin for a slope of its own.
+#: A level gets a slope of its own only if it has at least this share of a covariate's variance.
 _LEAST_SHARE = 0.02
 
 
 def covariate_columns(design: Design, train: Array) -> Array:
     """(n, d) regressors, centred on the training maps, with a slope for each experiment and level.
 
-    People differ so much that a slope shared by all levels would be too rough for the small
-    differences within a person, and what it missed there would pass for signal.
+    People differ far more than a person's maps do. A single slope would fit the differences between
+    people, and what it missed within a person would be mistaken for signal.
     """
     blocks = [np.empty((len(train), 0))]
     for experiment in np.unique(design.experiments[train]) if design.covariates.size else []:
@@ -59,14 +59,14 @@ def residuals(values: Array, basis: Array) -> Array:
 
 
 def unexplained_share(design: Design, covariates: Array) -> float:
-    """The share of the label's variance that covariates leave, in the contrast that has least left."""
+    """The share of the label's variance that the covariates do not explain, in the worst contrast."""
     labels = basis_of(design.targets[:, :, 0] - design.targets[:, :, 0].mean(axis=0))
     left = residuals(labels, basis_of(fixed_effects(replace(design, covariates=covariates))))
     return float(np.linalg.eigvalsh(left.T @ left).min())
 
 
 def _with_gaps_filled(fold: Fold) -> Fold:
-    """A new map's missing covariate is read from the map itself, by least squares."""
+    """Estimate a new map's missing covariates from the map itself, by least squares."""
     values = fold.covariates
     if not (gaps := np.isnan(values)).any():
         return fold
@@ -85,7 +85,7 @@ def fit_without_covariates(method: Callable[[Fold], Fit], fold: Fold) -> Fit:
     fold = _with_gaps_filled(fold)
     if not (columns := covariate_columns(fold, fold.train)).size:
         return method(fold)
-    # The maps, summed with a column of `slopes`, are the image of one covariate's effect.
+    # Each column of `slopes` has weights on the maps. Their weighted sum is a covariate's effect.
     slopes = np.linalg.pinv(columns * fold.train[:, None], rcond=1e-8).T
     voxels = fold.all_voxels
     if voxels is not None:
@@ -94,8 +94,8 @@ def fit_without_covariates(method: Callable[[Fold], Fit], fold: Fold) -> Fit:
         voxels -= effects @ columns.T.astype(voxels.dtype)
     gram = Kernel(fold.gram).centered(columns, slopes).matrix
     fit = method(replace(fold, all_gram=gram, rows=np.arange(len(gram)), all_voxels=voxels))
-    # A shared model meets maps whose covariates are unknown. So its weights are moved, as little as
-    # possible, until they respond to the target's covariates just as these decisions do.
+    # A shared model is applied to maps from which nothing was regressed out. So its weights are
+    # changed, as little as possible, until a covariate affects it as it affects these decisions.
     own = columns[fold.target_train].any(axis=0)
     wanted = slopes[:, own].T @ fit.unadapted[:, :, 0]
     if fit.dual is not None:

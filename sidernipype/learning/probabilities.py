@@ -23,8 +23,8 @@ def probabilities(decisions: Array) -> Array:
 def likelihood_factor(decisions: Array, labels: Array) -> float:
     """The factor that best turns held-out decisions (n, c) into log-likelihoods of labels (n,).
 
-    This is for the methods that have no probabilities of their own. One more map, of no particular
-    class, is added to the evidence, so that a perfect score does not make them certain.
+    This is for the methods that have no probabilities of their own. The likelihood includes one imagined
+    map that belongs equally to all classes, so that a perfect score does not give certainty.
     """
     factors = _FACTORS / (np.sqrt(np.mean(decisions**2)) + 1e-300)
     logs = np.log(probabilities(factors[:, None, None] * decisions) + 1e-300)

@@ -13,7 +13,7 @@ from sidernipype.learning.solvers.ridge import Ridge
 
 def _apply(values: Array, matrices: Array) -> Array:
     """(n, a, P) times (P, a, b), column by column."""
-    if matrices.shape[1] == 1:  # a product of such small matrices is mostly overhead
+    if matrices.shape[1] == 1:  # Broadcasting is faster than many 1 × b matrix products.
         return values * matrices[:, 0].T
     return (values.transpose(2, 0, 1) @ matrices).transpose(1, 2, 0)
 
@@ -71,8 +71,8 @@ class Readout:
     def alone(self, outputs: Array, expected: Array) -> Array:
         """(n, c, P) decisions, with each map judged on its own.
 
-        expected: what the covariates say of the centred targets. Regressing them out of the maps
-            took that much of the signal too, which is put back where there clearly is a signal.
+        expected: what the covariates predict of the centred targets. Regressing them out of the maps also
+            removed that part of the signal. It is added back as far as there is evidence of a signal.
         """
         mean = self._gain * self._along(self.single, outputs)
         after, before = self._variances
@@ -92,10 +92,10 @@ class Readout:
         return decisions[1:] - decisions[0]
 
     def _along(self, model: Mixed, outputs: Array) -> Array:
-        """The outputs along each direction.
+        """The outputs along each direction, measured from the threshold.
 
-        The threshold moves from the training mean to midway between the classes only as far as
-        there is evidence of a slope. Otherwise a rare class would lose on noise alone.
+        With evidence of a signal, the threshold lies midway between the classes. Without, it stays at the
+        training mean, or else noise alone would favour one class when another is rare.
         """
         along = _apply(outputs - self.shift, self.directions)
         if self.n_classes:
@@ -108,8 +108,8 @@ class Readout:
         if np.any(expected):
             mean = mean + model.evidence * (1 - after / before) * _apply(expected, self.directions)
         if self.n_classes is None:
-            # A number keeps the ridge's scale. A scale that varied between folds with their
-            # evidence would lower the correlation over all of them.
+            # Undo the shrinkage, so that all folds predict on the ridge's scale. If each fold had a
+            # scale of its own, the correlation over all folds would be lower.
             return self.center + mean / model.gain / self.directions[:, 0, 0]
         classes = self.classes.transpose(2, 1, 0)
         likelihoods = _apply(mean / after, classes) - _apply(1 / after - 1 / before, classes**2) / 2

@@ -1,8 +1,9 @@
 """How far to trust each source, decided on the training people.
 
-Each source gets a decoder of its own, g. The target's decoder is Σ trust·g plus a fit to what
-that leaves. With the square loss, its prediction for a training person who is left out is linear
-in the labels and in the trust, so every trust is tried at no cost, for every permutation.
+Each source gets a decoder of its own, g. The target's decoder is Σ trust·g, plus a fit to what that
+leaves unexplained. With the square loss, its prediction for a training person who is left out is
+linear in the labels and in the trust. So all candidates for the trust, and all permutations, can be
+tried without refitting.
 """
 
 from collections.abc import Callable
@@ -15,7 +16,7 @@ from sidernipype.learning.solvers.ridge import Ridge, left_out_errors
 
 #: Candidates. At 1, a source's map counts about as much as one of the target's.
 _TRUSTS = np.array([0, 0.125, 0.25, 0.5, 1, 2])[:, None]
-#: Evidence per person: how fast the best candidate takes over from the mean of them all.
+#: The trust is a weighted mean of the candidates. A larger value here favours the best one more.
 _EVIDENCE = 2.0
 
 
@@ -40,7 +41,7 @@ def borrow(
             continue
         ridge, cross = ridge_on(own), gram[rows[:, None], own]
         source_coef = ridge.inverse @ (labels := fold.targets[own, :, 0])
-        # Decode each target person as a stranger: without their family's source maps.
+        # Leave out each target person's own and their relatives' source maps, as a fold would.
         related = fold.families[rows, None] == fold.families[own]
         decisions = cross @ source_coef
         if related.any() and np.ptp(fold.families[own]):

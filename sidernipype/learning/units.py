@@ -1,11 +1,11 @@
-"""Whom the published SIDeR and the comparison methods may adapt to, and the paper's penalty.
+"""Which people the published SIDeR and the comparison methods may adapt to, and the paper's penalty.
 
-These methods take a person's mean decision to be zero. That is right only if the person has the
-usual mix of conditions, so each *unit*, which is one person's maps in one experiment, comes with
-how far from that mix it is likely to be. Our default needs no such rule; see `mixed`.
+These methods take a person's mean decision to be zero, which is right only if the person has the
+usual mix of conditions. A *unit* is one person's maps in one experiment, and each gets an estimate
+of how far its mix is from the usual one. Our default method needs no such rule; see `mixed`.
 
-Labels are read only to count a training unit's maps per condition, in a way that no renaming of
-a person's conditions changes. One kernel therefore serves every permutation.
+Labels are read only to count a training unit's maps of each condition, and the counts are sorted.
+Renaming a person's conditions therefore changes nothing, and one kernel serves every permutation.
 """
 
 from dataclasses import dataclass
@@ -16,9 +16,9 @@ from scipy import sparse
 from sidernipype.learning.arrays import Array, group_codes, one_hot
 from sidernipype.learning.fold import Fold
 
-#: With fewer units than this share holding several conditions, the label belongs to the unit.
+#: An experiment is adapted to only if at least this share of its units have several conditions.
 _MIXED_SHARE = 0.25
-#: A unit whose imbalance is likely to pass this says too little about its offset.
+#: Above this imbalance, a unit's mean map shows its labels more than its offset, and is not used.
 _MOST_IMBALANCE = 0.5
 
 
@@ -26,7 +26,7 @@ _MOST_IMBALANCE = 0.5
 class Units:
     codes: Array  # (maps,)
     imbalance: Array  # (units,) expected square of the mean label; infinite if unusable
-    skew: Array  # (units,) 0 for an even mix, 1 for one condition; NaN if not of a mixed kind
+    skew: Array  # (units,) 0 for an even mix, 1 for one condition; NaN if its experiment is not adapted to
 
     @property
     def usable(self) -> Array:
@@ -46,6 +46,11 @@ class Units:
 
 
 def find_units(fold: Fold) -> Units:
+    """The units of a fold, with each one's imbalance.
+
+    A training unit's imbalance follows from its labels. That of a unit to predict is estimated from
+    the training units of about its size.
+    """
     n = fold.n_train
     codes = group_codes(~fold.train, fold.experiments, fold.people)
     sizes = np.bincount(codes)
@@ -82,9 +87,9 @@ def _skew(codes: Array, labels: Array, n_classes: int | None) -> tuple[Array, Ar
 
 
 def _expected(sizes: Array, known_sizes: Array, known: Array) -> Array:
-    """The imbalance of training units of the same size.
+    """The imbalance to expect of units of these sizes, from the training units' sizes and imbalances.
 
-    Between sizes it is linear in 1/size, as it is when maps go missing at random.
+    It is interpolated in 1/size, in which it is linear if maps go missing at random.
     """
     seen, which = np.unique(np.append(known_sizes, 1), return_inverse=True)
     means = np.bincount(which, np.append(known, 1.0)) / np.bincount(which)
@@ -92,7 +97,10 @@ def _expected(sizes: Array, known_sizes: Array, known: Array) -> Array:
 
 
 def strangers(fold: Fold) -> Array:
-    """Maps of people with no labelled map, which would give away the labels of the rest."""
+    """A mask of the maps of people who have no labelled map.
+
+    Only these may be adapted to. With some of a person's labels known, a zero mean would give away the rest.
+    """
     who = fold.people
     if fold.preset.transductive:
         who = group_codes(who, fold.experiments)
@@ -101,17 +109,17 @@ def strangers(fold: Fold) -> Array:
 
 def seen_maps(fold: Fold) -> Array:
     """The maps that a step without labels may read: training maps, and people adapted to."""
-    if not len(fold.target_train):  # no target label exists that could leak
+    if not len(fold.target_train):  # The target has no labels, so none can leak.
         return np.ones(len(fold), bool)
     units = find_units(fold)
     return fold.train | units.usable[units.codes]
 
 
 def spanning_maps(fold: Fold) -> Array:
-    """The maps that may enter a term which spans people, such as an experiment's mean.
+    """A mask of the maps that may enter a term over several people, such as an experiment's mean.
 
-    Such a term ties the held-out labels to the training ones, so it reads training maps alone.
-    The papers read all maps, which is harmless only if everybody has the same mix of conditions.
+    Such a term links the held-out labels to the training labels, so it uses training maps alone. The
+    papers use all maps, which is harmless only if everybody has the same mix of conditions.
     """
     rows = fold.target_train
     if fold.preset.transductive and fold.n_classes:

@@ -12,7 +12,7 @@ Voting = Literal["soft", "hard"]
 def vote(members: Array, n_classes: int | None, voting: Voting) -> Array:
     """(n, c, members) decisions to (n, c): their mean, or each class's lead in votes.
 
-    The mean, shrunk below one vote, breaks ties.
+    Tied votes are decided by the mean, which is scaled to count for less than one vote.
     """
     mean = members.mean(axis=2)
     if voting == "soft":

@@ -82,10 +82,10 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 
 def publish(results: Path, folder: Path) -> None:
-    """Replace the earlier group results.
+    """Replace the earlier group results, so that a stop at any point leaves files of one run only.
 
-    The new files are first copied next to their place. Then all old ones go, the report first, and
-    only then do the new ones get their names, the report last: a report means a whole set.
+    The new files are first copied next to their place. Then the old ones are deleted, starting with the
+    report. Only then are the new ones renamed, ending with the report. So a report means a whole set.
     """
     prepare(folder)
     found = (str(path.relative_to(results)) for path in results.rglob("*") if path.is_file())

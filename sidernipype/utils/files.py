@@ -60,7 +60,7 @@ def write_json(path: Path, content: Any, indent: int | None = 2) -> Path:
 
 
 def stamp(path: str | Path) -> tuple[int, ...]:
-    """What changes whenever a file does, even if its size and modification time are put back."""
+    """Numbers that change whenever a file does, even if its size and modification time are put back."""
     status = os.stat(path)
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 

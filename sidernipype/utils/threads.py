@@ -1,4 +1,4 @@
-"""Threads that change the speed and never a bit of the result."""
+"""Threads whose number changes the speed, and never the result."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +14,7 @@ Value = TypeVar("Value")
 def in_order(
     function: Callable[[Item], Value], items: Iterable[Item], n_threads: int
 ) -> Iterator[Value]:
-    """`map`, with few results waiting at a time. BLAS's own threads would change the rounding."""
+    """`map` in threads, with few results waiting at a time. BLAS gets one thread, as more change its rounding."""
     waiting: deque[Future[Value]] = deque()
     with threadpool_limits(1), ThreadPoolExecutor(n_threads) as pool:
         for item in items:

@@ -96,7 +96,7 @@ def _work_folder(given: Path | None, output: Path, level: str, shared: bool) -> 
         and note.exists()
         and (left := Path(os.fsdecode(note.read_bytes()))).name.startswith(_TEMPORARY)
     ):
-        shutil.rmtree(left, ignore_errors=True)  # of a run that was killed
+        shutil.rmtree(left, ignore_errors=True)  # A run that was killed left it behind.
     if parent := given or (output / PRIVATE if shared else None):
         parent.mkdir(parents=True, exist_ok=True)
     work = Path(tempfile.mkdtemp(prefix=_TEMPORARY, dir=parent))
@@ -114,7 +114,7 @@ def _work_folder(given: Path | None, output: Path, level: str, shared: bool) -> 
 
 
 def _check_disk(plan: Plan, work: Path) -> None:
-    """Earlier work counts as free: it is reused or replaced."""
+    """Refuse a run that would fill the disk. Earlier work counts as free, as it is reused or replaced."""
     kept = sum(path.stat().st_size for path in work.rglob("*") if path.is_file())
     if (needed := plan.disk_needed()) > (free := shutil.disk_usage(work).free) + kept:
         raise OutputError(

@@ -78,9 +78,9 @@ def _image(stem: Path) -> Path | None:
 
 
 def registration(folder: Path) -> dict[str, Path | None] | None:
-    """The files that take a run to standard space; none if it is there, None if there is no way.
+    """The files that take a run to standard space: none if it is there already, and None if FEAT made none.
 
-    A warp comes first: FEAT writes the linear matrix beside it, which would drop it in silence.
+    A warp is preferred. FEAT writes a linear matrix beside it, and using that would ignore the warp.
     """
     reg = folder / "reg"
     standard = _image(reg / "standard") or reg / "standard.nii.gz"
@@ -91,7 +91,9 @@ def registration(folder: Path) -> dict[str, Path | None] | None:
     linear = reg / "example_func2standard.mat"
     if not linear.exists():
         return None
-    if np.allclose(_matrix(linear), np.eye(4)):  # faked, after preprocessing elsewhere
+    if np.allclose(
+        _matrix(linear), np.eye(4)
+    ):  # Labs fake the registration of data that is in a template already.
         return {}
     return {"standard": standard, "matrix": linear}
 
@@ -149,7 +151,9 @@ def _combined(folder: Path, names: FolderNames, used: list[str], lower: list[str
         not all("subject" in found for found in entities)
         and len({Path(t).parent for t in lower}) > 1
     ):
-        for found, text in zip(entities, used):  # no sub- anywhere: each person has a folder
+        for found, text in zip(
+            entities, used
+        ):  # No path names a subject, so take each person to have a folder.
             found.setdefault("subject", Path(text).parent.name)
     shared = dict(set.intersection(*(set(found.items()) for found in entities))) if used else {}
     known: dict[str, Any] = {
@@ -167,10 +171,10 @@ def _combined(folder: Path, names: FolderNames, used: list[str], lower: list[str
 
 
 def _template_of(path: Path) -> str:
-    """FSL's template, if the image has its grid; a faked registration leaves any other."""
+    """FSL's template if the image has its grid. After a faked registration, the template is unknown."""
     try:
         return _FSL_TEMPLATE if nib.load(path).shape[:3] in [(91, 109, 91), (182, 218, 182)] else ""  # type: ignore[attr-defined]
-    except Exception:  # reported, with any other broken file, if it is selected
+    except Exception:  # A broken file is reported later, if an analysis selects it.
         return ""
 
 

@@ -23,7 +23,7 @@ def _geodesic_flow(kernel: Kernel, fold: Fold, n_components: int) -> Kernel:
     features = psd_factor(kernel.matrix[np.ix_(seen, seen)])
     sides = features[~fold.target[seen]], features[fold.target[seen]]
     n = min(n_components, features.shape[1] // 2, *(len(side) - 1 for side in sides))
-    if n < 1:  # the source's people are all held out, or there is a single voxel
+    if n < 1:  # The source's people are all held out, or there is a single voxel.
         return kernel
     source, target = (
         np.linalg.svd(side - side.mean(axis=0), full_matrices=False)[2][:n].T for side in sides
@@ -69,14 +69,15 @@ def meda(
     kernel: KernelName = "linear",
     gamma: Positive | None = None,
 ) -> Fit:
-    """Wang et al. (2018): geodesic features, then a square loss with a self-balancing MMD.
+    """Wang et al. (2018): geodesic features, then a square loss with a penalty on the MMD.
 
-    The defaults are the paper's η = 0.1, λ = 10 and ρ = 1, each divided by η.
+    The penalty's balance between whole domains and single classes is estimated from the data. The
+    defaults are the paper's η = 0.1, λ = 10 and ρ = 1, each divided by η.
     """
     n = fold.n_train
     flow = _geodesic_flow(base_kernel(fold), fold, n_components).scaled(n)
     base = flow
-    if kernel == "rbf":  # on features of unit length
+    if kernel == "rbf":  # The paper scales the features to unit length first.
         norms = np.sqrt(np.maximum(np.diag(flow.matrix), 1e-300))
         base = Kernel(flow.matrix / np.outer(norms, norms)).using(kernel, gamma, n)
     base = smoothed(base, flow.matrix, fold, manifold_weight, n_neighbors)

@@ -49,7 +49,7 @@ class Members:
 
 
 def _complete_people(fold: Fold) -> Array:
-    """Only a person with every condition can fill a tuple."""
+    """The people who have a map of every condition, which MSL needs."""
     cells = np.unique(np.c_[fold.people[fold.train], fold.labels[:, 0]], axis=0)
     people, counts = np.unique(cells[:, 0], return_counts=True)
     if not (counts == fold.n_classes).any():
@@ -59,7 +59,9 @@ def _complete_people(fold: Fold) -> Array:
 
 def _arrange(gram: Array, fold: Fold, people: Array, n: int, rng: np.random.Generator) -> Array:
     """(M, S, N) positions: N tuples of equal label. Whoever has fewer maps repeats some."""
-    order = np.argsort(np.diag(gram)[: fold.n_train], kind="stable")  # not the order of the rows
+    order = np.argsort(
+        np.diag(gram)[: fold.n_train], kind="stable"
+    )  # The order of the rows must not matter.
     owners, labels = fold.people[order], fold.labels[order, 0]
     parts = []
     for label in range(fold.n_classes or 0):
@@ -70,7 +72,9 @@ def _arrange(gram: Array, fold: Fold, people: Array, n: int, rng: np.random.Gene
         ]
         parts.append(np.stack(drawn, axis=1))
     tuples = np.concatenate(parts, axis=2)
-    return tuples if tuples.shape[2] > len(parts) else tuples[:1]  # one map each: one arrangement
+    return (
+        tuples if tuples.shape[2] > len(parts) else tuples[:1]
+    )  # With one map of each class, all are the same.
 
 
 def _fit_members(gram: Array, fold: Fold, people: Array, n: int, C: float, seed: int) -> Members:
@@ -103,7 +107,7 @@ def _centered(fold: Fold, kernel: KernelName, gamma: float | None) -> Array:
 
 
 def _eliminations(gram: Array, fold: Fold, C: float, seed: int) -> Iterator[Members]:
-    """Refit without the lightest subject, again and again, down to half of them."""
+    """Drop the subject of the smallest weight and refit, until half of them are left."""
     people = _complete_people(fold)
     for _ in range(len(people) // 2 + 1):
         yield (members := _fit_members(gram, fold, people, 3, C, seed))
@@ -113,7 +117,7 @@ def _eliminations(gram: Array, fold: Fold, C: float, seed: int) -> Iterator[Memb
 def _survivors(
     gram: Array, fold: Fold, C: float, kernel: KernelName, gamma: float | None, seed: int
 ) -> Array:
-    """Eliminate as many subjects as served other training subjects best."""
+    """The people to keep. As many are eliminated as gave the best score on inner folds."""
     curves = []
     for people in fold.deal(3, np.random.default_rng(seed)):
         inner, test = fold.hold_out(people)

@@ -78,7 +78,10 @@ def published_kernel(base: Kernel, fold: Fold, hsic_weight: float) -> Kernel:
 
 
 def _source_offsets(fold: Fold) -> sparse.csr_array:
-    """A column for each run of a source, less what the source's labels explain of it."""
+    """The columns of the penalty for the sources: one for each run, to penalise its mean decision.
+
+    The part of a run's mean that its labels explain is not penalised.
+    """
     blocks = []
     for source in np.unique(fold.experiments[~fold.target]):
         rows = np.flatnonzero(fold.experiments == source)
@@ -90,10 +93,11 @@ def _source_offsets(fold: Fold) -> sparse.csr_array:
 
 
 def _slack(fold: Fold, levels: Levels, variances: Array, hsic_weight: float) -> Array:
-    """(3,) the error that each level is allowed: more where the maps vary more.
+    """(3,) the variance of the error that the ridge allows within runs, between runs and between people.
 
-    The penalty tightens it for the means of runs and people. Where a number such as a rating is
-    predicted within people, their own baselines may well not show in the maps, and count as error.
+    It is larger at a level where the maps vary more. SIDeR's penalty makes it smaller for the means of
+    runs and people. For a rating that is predicted within people, each person's own baseline may not
+    show in the maps, so more error is allowed between people.
     """
     slack = variances / variances[0] / (1 + hsic_weight / _TRAINING_SLACK * np.array([0, 1, 1]))
     labels = fold.labels[fold.target_train, :1]
@@ -119,7 +123,7 @@ def _with_loss(
 
 
 def _asked(fold: Fold) -> Array:
-    """The maps to decide. Permutations need only those to predict."""
+    """A mask of the maps that need a decision. A permutation needs none for the training maps."""
     return ~fold.train | (fold.labels.shape[1] == 1)
 
 
@@ -128,8 +132,9 @@ def _outputs(
 ) -> Array:
     """(maps, c, P) the regression's outputs, less what the mean and the covariates explain of them.
 
-    Someone with an uneven mix of labelled maps would get their commoner condition for any further
-    map. Unless the label belongs to the person, they are decoded with their own labels left out.
+    If a training person has more maps of one condition, their offset correlates with the label, and any
+    further map of theirs would get that condition. So those maps are decoded with the person's own
+    labels left out, unless the label belongs to the person.
     """
     rows, asked = fold.target_train, _asked(fold)
     products = gram[:, : fold.n_train]
@@ -156,7 +161,7 @@ def _read_out(
     ridge: Ridge,
     weight: float,
 ) -> Fit:
-    """Decide each map on its own, and the maps of a new person also together."""
+    """Turn outputs into decisions: for each map on its own, and for a new person's maps together."""
     rows, asked = fold.target_train, _asked(fold)
     expected, single = np.zeros((2, *outputs.shape))
     expected[asked] = times(fixed[asked, 1:], times(ridge.slopes[1:], fold.targets[rows]))
@@ -177,7 +182,10 @@ def _read_out(
 def _spill(
     gram: Array, new: Array, rows: Array, ridge: Ridge, levels: Levels, weight: float
 ) -> Array:
-    """(new, new) what the new maps' outputs lose when the penalty also covers their runs' offsets."""
+    """(new, new) how the offsets of new runs change the outputs within those runs.
+
+    It is the change that would come from refitting with these runs' means in the penalty too.
+    """
     cross = gram[np.ix_(new, rows)]
     unexplained = gram[np.ix_(new, new)] - cross @ ridge.inverse @ cross.T
     runs = one_hot(levels.runs)

@@ -19,7 +19,7 @@ def svm_centered(
     gamma: Positive | None = None,
     solver: Solver = "admm",
 ) -> Fit:
-    """Each person loses their mean map. Whoever is not adapted to loses the training mean."""
+    """Subtract each person's mean map. From a person who cannot be adapted to, subtract the training mean."""
     units = find_units(fold)
     groups = units.indicators(units.usable)
     means = groups @ sparse.diags_array(1 / units.sizes[units.usable])

@@ -1,4 +1,4 @@
-"""Solvers for f = K u + b + offset with Σu = 0, for many columns of targets at once."""
+"""The hinge and logistic losses for f = K u + b + offset with Σu = 0, for many columns of targets at once."""
 
 import warnings
 from collections.abc import Callable
@@ -44,7 +44,7 @@ def solve_hinge(
     Returns u (..., n, P) and b (..., 1, P). The rare problem that ADMM does not finish, such as
     a very large C on a kernel of low rank, goes to the interior-point method.
     """
-    if gram.ndim > 2 and gram.shape[-1] > _FACTORED_FROM:  # each with its own factor and pace
+    if gram.ndim > 2 and gram.shape[-1] > _FACTORED_FROM:  # Large problems are faster one by one.
         stacks = zip(gram, *np.broadcast_arrays(signs, cost, offset, gram[..., :1]))
         answers = [solve_hinge(one, y, c, shift, solver, tol) for one, y, c, shift, _ in stacks]
         return np.stack([coef for coef, _ in answers]), np.stack([b for _, b in answers])
@@ -68,7 +68,7 @@ def solve_hinge(
 
 
 def _resolvent(gram: Array, factor: Array | None, rho: float, dtype: type) -> Callable:
-    """The relaxed product with ρA, for the A of `bordered_inverse`."""
+    """A function that multiplies by ρA, for the A of `bordered_inverse`, and by the over-relaxation."""
     if factor is None:
         return (_RELAXATION * rho * bordered_inverse(gram, rho)[0]).astype(dtype).__matmul__
     centered = factor - factor.mean(axis=0)
@@ -81,7 +81,10 @@ def _resolvent(gram: Array, factor: Array | None, rho: float, dtype: type) -> Ca
 def _admm(
     resolvent: Callable, linear: Array, low: Array, high: Array, tol: float
 ) -> tuple[Array, Array]:
-    """One product and one clip a step. Columns leave as they finish; ρ follows the solution."""
+    """Each step is one matrix product and one clip to the box. Also returns which columns converged.
+
+    A column that has converged is no longer updated, and the step size ρ adapts to the solution.
+    """
     dtype = np.float32 if tol >= 1e-4 else np.float64
     coef, done = np.zeros(linear.shape), np.zeros(linear[..., 0, :].shape, bool)
     active = np.arange(linear.shape[-1])

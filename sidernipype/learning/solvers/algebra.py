@@ -1,7 +1,7 @@
-"""Two LAPACK routines that numpy lacks, used only where they pay.
+"""Two LAPACK routines that numpy lacks, used only for large matrices.
 
-numpy and scipy each bring a BLAS, whose idle threads fight over the CPUs for up to a tenth of a
-second after each call. Small matrices therefore stay with numpy.
+numpy and scipy each bring their own BLAS, and after a call its idle threads keep the CPUs busy for
+up to a tenth of a second. Switching between the two is therefore slow, and small matrices stay with numpy.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ _LARGE = 500
 
 
 def inverse(matrix: Array) -> Array:
-    """Of positive definite matrices; of a large one through Cholesky, in a third of the time."""
+    """The inverse of positive definite matrices. For a large one, Cholesky takes a third of the time."""
     if matrix.ndim == 2 and len(matrix) > _LARGE:
         from scipy.linalg import lapack
 

@@ -30,7 +30,9 @@ def solve(
         return inverse @ flat(targets - offset), share @ flat(targets - offset)
     if loss == "logistic":
         return solve_logistic(gram, flat(targets), flat(cost), flat(offset))
-    tol = 1e-6 if targets.shape[2] == 1 else 1e-3  # batches only count signs
+    tol = (
+        1e-6 if targets.shape[2] == 1 else 1e-3
+    )  # A permutation's score needs only the decisions' signs.
     return solve_hinge(gram, flat(targets), flat(cost), flat(offset), solver, tol)
 
 

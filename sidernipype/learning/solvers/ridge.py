@@ -10,8 +10,8 @@ import numpy as np
 from sidernipype.learning.arrays import Array, times
 from sidernipype.learning.solvers.admm import bordered_inverse
 
-#: The prior variance of a covariate's slope. Next to a kernel with a diagonal near 1 it is free,
-#: and yet a site that only one person has still gives a solvable system.
+#: The prior variance of a covariate's slope. It is large enough to leave the slope free, but finite,
+#: so that the system stays solvable when the only person of a site is left out.
 _FREE = 1e4
 
 
@@ -40,7 +40,7 @@ class Ridge:
         system = gram + noise
         if fixed.shape[1] > 1:
             system += _FREE * fixed[:, 1:] @ fixed[:, 1:].T
-        #: u is this times the targets.
+        #: The coefficients u are this matrix times the targets.
         self.inverse = bordered_inverse(system, 0)[0]
         weighted = fixed.T @ precision
         prior = np.diag(np.arange(fixed.shape[1]) > 0) / _FREE
@@ -58,7 +58,7 @@ class Ridge:
     def smoother(self, groups: Array) -> Array:
         """(n, n) from targets to what the maps add to each prediction, with its group left out.
 
-        Leaving out a patient lowers the share of patients, and so the prediction. That shift does
-        not come from the maps, and is not part of this.
+        Leaving out a patient lowers the share of patients in training, which biases the prediction against
+        their label. That bias does not come from the maps, and is subtracted.
         """
         return left_out_errors(self._without_maps, groups) - left_out_errors(self.inverse, groups)
