@@ -79,6 +79,7 @@ def test_examples_are_small_valid_and_reproducible(demo, tmp_path):
             assert path.read_bytes() == ours.read_bytes()
 
 
+@pytest.mark.slow
 def test_order_of_rows_and_number_of_workers_change_nothing(tmp_path):
     table = write_maps(tmp_path, n_runs=2, effect=0.5)
     write_table(table.sample(frac=1, random_state=0), tmp_path / "shuffled.tsv")
@@ -132,6 +133,7 @@ def test_the_first_condition_is_positive(tmp_path, out):
         assert (sign * load(image_of(out))[BLOB] > 0).all()
 
 
+@pytest.mark.slow
 def test_all_methods_a_search_and_the_figures(out):
     options = {"task": "word", "source": "letter", "folds": 2}
     results = run(

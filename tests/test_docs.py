@@ -1,14 +1,14 @@
 """The manual's examples run, and what it lists is what exists."""
 
 import re
+import runpy
 import shlex
-import subprocess
-import sys
-from pathlib import Path
+from glob import glob
 
 import pytest
 from helpers import EXAMPLES, ROOT
 
+from sidernipype.cli import apply, main
 from sidernipype.cli.parser import main_parser
 from sidernipype.config.options import GROUPS, flag, names_of
 from sidernipype.config.study import load_study
@@ -26,14 +26,20 @@ def test_examples_and_links(page, tmp_path, monkeypatch):
     """Commands on the example data are run. Those on a reader's own data must at least parse."""
     (tmp_path / "bids_examples").symlink_to(EXAMPLES)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     for line in "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines():
-        if line.startswith("sidernipype") and "bids_examples/" in line and "zhou2020" not in line:
-            subprocess.run(["bash", "-c", line], check=True, capture_output=True)
-        elif line.startswith("sidernipype ") and "--write-examples" not in line:
-            main_parser().parse_args(shlex.split(line, comments=True)[1:])
+        if not line.startswith("sidernipype") or "--write-examples" in line:
+            continue
+        program, *words = shlex.split(line, comments=True)
+        words = [match for word in words for match in sorted(glob(word)) or [word]]
+        if program == "sidernipype-apply":
+            assert apply(words) == 0
+        elif "bids_examples/" in line and "zhou2020" not in line:
+            assert main([*words, "--nprocs", "1", "--repeats", "1", "--permutations", "20"]) == 0
+        else:
+            main_parser().parse_args(words)
     if code := blocks(page, "python"):
-        subprocess.run([sys.executable, "-c", "\n".join(code)], check=True)
+        (tmp_path / "example.py").write_text("\n".join(code))
+        runpy.run_path("example.py")
     for text in blocks(page, "toml"):
         (tmp_path / "study.toml").write_text(text)
         assert load_study("study.toml").analyses

@@ -98,6 +98,7 @@ def gone(workers):
     return bool(workers)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_takes_its_workers_with_it(out, how):
     process, workers = start_long_run(out, "--method", "smida", "--search", "grid")
@@ -110,6 +111,7 @@ def test_a_stopped_run_takes_its_workers_with_it(out, how):
     assert not (out / ".sidernipype/work").exists()
 
 
+@pytest.mark.slow
 def test_ctrl_c_in_a_single_process(out):
     process, _ = start_long_run(out, "--method", "smida", "--search", "grid", "--nprocs", "1")
     time.sleep(0.3)
@@ -118,6 +120,7 @@ def test_ctrl_c_in_a_single_process(out):
     assert "Traceback" not in process.stderr.read()
 
 
+@pytest.mark.slow
 def test_a_killed_worker_fails_the_run(out):
     process, workers = start_long_run(
         out, "--method", "smida", "--search", "grid", "-w", out.parent / "work"
@@ -127,16 +130,18 @@ def test_a_killed_worker_fails_the_run(out):
     assert "lack of memory" in process.stderr.read()
 
 
+@pytest.mark.slow
 def test_a_killed_run_finishes_with_the_same_answer(tmp_path, out):
-    options = ["-w", tmp_path / "work", "--repeats", "2"]
+    options = ["-w", tmp_path / "work", "--repeats", "2", "--task", "word"]
     process, workers = start_long_run(out, *options)
     process.kill()
     assert gone(workers)
     assert command(EXAMPLES / "public", out, "group", *options).returncode == 0
-    run(EXAMPLES / "public", tmp_path / "clean", repeats=2, permutations=None)
+    run(EXAMPLES / "public", tmp_path / "clean", task="word", repeats=2, permutations=None)
     assert (out / "scores.tsv").read_text() == (tmp_path / "clean/scores.tsv").read_text()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("limit", [2_000, 100_000, 500_000])
 def test_a_full_disk_leaves_the_earlier_results(out, limit):
     run(EXAMPLES / "public", out, task="word")

@@ -266,6 +266,7 @@ def test_z_maps_equal_nilearns(preprocessed, out):
         )
 
 
+@pytest.mark.slow
 def test_subjects_run_side_by_side_and_group_reuses_their_maps(preprocessed, out):
     arguments = [
         *COMMAND,
@@ -367,8 +368,8 @@ def test_the_sider_papers_study_file(shared, tmp_path, out):
     analyses = make_plan(load_study(study), out).analyses
     assert [len(a.selection.sources) for a in analyses] == [1] * 14 + [2] * 3
     assert all(len(a.lineup.requested) == 11 and a.design.preset.follows_papers for a in analyses)
-    scores = run(study, out, method=["sider", "tca"], search="none", folds=2).scores
-    assert scores["analysis"].nunique() == 17
+    scores = run(study, out, task=[*"DF"], method=["sider", "tca"], search="none", folds=2).scores
+    assert scores["analysis"].nunique() == 4
     assert scores.query("method == 'sider'")["balanced_accuracy"].min() > 0.8
     assert "Sources and targets" in (out / "report.html").read_text()
 

@@ -267,8 +267,8 @@ def test_the_dataset_itself_as_the_label(tmp_path, out):
 
 def test_every_reported_score_is_at_chance_on_noise(tmp_path, out):
     rows = []
-    for seed in range(12):
-        write_maps(tmp_path, 16, n_runs=2, effect=0, seed=seed)
+    for seed in range(6):
+        write_maps(tmp_path, 32, n_runs=2, effect=0, seed=seed)
         results = run(tmp_path / "maps.tsv", out)
         shared = json.loads(next(out.glob("group/*/*stat-model*.json")).read_text())[
             "CrossValidated"

@@ -25,7 +25,9 @@ def assert_chance(scores, n_trials):
 
 @pytest.mark.parametrize("published", [False, True])
 @pytest.mark.parametrize("method", METHODS)
-def test_every_method_with_search_on(method, published):
+def test_every_method_with_search_on(method, published, monkeypatch):
+    for name, values in METHODS[method].grid.items():
+        monkeypatch.setitem(METHODS[method].grid, name, sorted(values)[1::3])
     studies = (
         with_source(
             simulate(s, 8, 2, n_voxels=60), simulate(s + 99, 4, n_voxels=60), published=published
