@@ -19,6 +19,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import psutil
+from bids import BIDSLayout, BIDSLayoutIndexer
 from isal import igzip
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
@@ -449,10 +450,14 @@ def start_up(folder):
                 parents=True, exist_ok=True
             )
             (own / f"sub-{subject}_task-x_{name}_stat-z_statmap.nii.gz").touch()
-        yield (
-            f"finding the maps of {n:,} subjects",
-            {"ours": seconds(find_maps, folder / f"tree{n}", Inputs(), Layouts())},
-        )
+        root, lean = folder / f"tree{n}", BIDSLayoutIndexer(validate=False, index_metadata=False)
+        ours = seconds(lambda root=root: find_maps(root, Inputs(), Layouts()), best_of=2)
+        for peer, indexer in (("PyBIDS's index", None), ("PyBIDS's index without metadata", lean)):
+            index = partial(
+                BIDSLayout, root, False, config=["bids", "derivatives"], indexer=indexer
+            )
+            row = {"ours": ours, "peer": peer, "theirs": seconds(index, best_of=2)}
+            yield f"finding the maps of {n:,} subjects", row
 
 
 FEATURES = {
