@@ -193,11 +193,9 @@ def defaults(data, removed, number):
 def small_target(data, number):
     """A few subjects are the target and the rest its source, with true, reversed or random labels."""
     problem, rows = Problem(data, *ANALYSES[number]), []
-    people, y, k = (
-        problem.design.people,
-        problem.design.labels,
-        problem.design.n_classes,
-    )
+    people = problem.design.people
+    y = problem.design.labels
+    k = problem.design.n_classes
     for size, draw in ((size, draw) for size in (6, 10) for draw in range(20)):
         rng = np.random.default_rng(draw)
         target = np.isin(people, rng.choice(np.unique(people), size, replace=False))

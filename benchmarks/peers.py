@@ -23,10 +23,8 @@ def deformed(K, D, weight):
 
 def literal_fit(X, signs, D, train, C, weight):
     """Algorithm 1, from the voxels."""
-    Q, n = (
-        deformed(X @ X.T, D, weight)[np.ix_(train, train)] * np.outer(signs[train], signs[train]),
-        train.sum(),
-    )
+    Q = deformed(X @ X.T, D, weight)[np.ix_(train, train)] * np.outer(signs[train], signs[train])
+    n = train.sum()
     problem = (
         (Q + Q.T) / 2,
         -np.ones(n),
@@ -53,10 +51,8 @@ def msl_member(K, y, people, train, rng):
         for p in set(people[train])
     ]
     tuples = [np.concatenate(own) for own in cells]
-    grams, beta = (
-        np.array([K[np.ix_(t, t)] / np.diag(K)[t].mean() for t in tuples]),
-        np.full(len(tuples), len(tuples) ** -0.5),
-    )
+    grams = np.array([K[np.ix_(t, t)] / np.diag(K)[t].mean() for t in tuples])
+    beta = np.full(len(tuples), len(tuples) ** -0.5)
     for _ in range(50):
         model = SVC(kernel="precomputed").fit(np.tensordot(beta, grams, 1), y[tuples[0]])
         coef = np.zeros(len(tuples[0]))

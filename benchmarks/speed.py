@@ -105,10 +105,8 @@ class Study:
             self.table, sep="\t", index=False
         )
         self.files, self.y = self.maps["path"].to_numpy(str), codes_of(self.maps["condition"])
-        self.people, self.target = (
-            codes_of(self.maps["dataset"] + self.maps["subject"]),
-            (self.maps["experiment"] == "c").to_numpy(),
-        )
+        self.people = codes_of(self.maps["dataset"] + self.maps["subject"])
+        self.target = (self.maps["experiment"] == "c").to_numpy()
         self.design = {
             "people": self.people,
             "runs": codes_of(self.maps["run"]),
@@ -261,11 +259,9 @@ def published(study):
 def ensembles(study):
     if study.size == "large":
         return
-    fold, (train, _), rng = (
-        fold_of(study.X, study.y, people=study.people),
-        study.split(),
-        np.random.default_rng(0),
-    )
+    fold = fold_of(study.X, study.y, people=study.people)
+    train, _ = study.split()
+    rng = np.random.default_rng(0)
     theirs = seconds(
         lambda: [peers.msl_member(fold.gram, study.y, study.people, train, rng) for _ in range(50)]
     )
@@ -302,10 +298,8 @@ def searchlights(study):
         )
 
     tests = [np.isin(fold.people, people) for splits in repeats for people in splits]
-    folds, centered = (
-        [(np.flatnonzero(~t), np.flatnonzero(t)) for t in tests],
-        fold.levels.split(X[:, near])[0],
-    )
+    folds = [(np.flatnonzero(~t), np.flatnonzero(t)) for t in tests]
+    centered = fold.levels.split(X[:, near])[0]
     masks = image(np.ones(len(near)), near), image(np.ones(60), centres)
     alike = RidgeClassifier(alpha=81 * centered.var(axis=0).mean())  # a sphere has 81 voxels
     for name, model in (("its default SVC", "svc"), ("a ridge", alike)):
@@ -390,10 +384,8 @@ def first_level(study):
 
     if study.size != "paper":
         return
-    rng, names = (
-        np.random.default_rng(0),
-        ("native.nii.gz", "bold.nii.gz", "mask.nii.gz", "events.tsv", "matrix"),
-    )
+    rng = np.random.default_rng(0)
+    names = ("native.nii.gz", "bold.nii.gz", "mask.nii.gz", "events.tsv", "matrix")
     native, bold, mask, events, matrix = (str(study.folder / name) for name in names)
     affine = nib.affines.from_matvec(np.diag([-3, 3, 3]), [90, -110, -50])
     for path, values in ((native, rng.normal(size=(64, 64, 40))), (mask, np.ones((40, 40, 30)))):
@@ -423,10 +415,8 @@ def first_level(study):
         "registering a FEAT run's 3 maps",
         {"ours": seconds(register, best_of=2), "peer": "fslpy", "theirs": theirs},
     )
-    files, settings = (
-        {"bold": bold, "mask": mask, "events": events},
-        {"t_r": 2, "slice_time_ref": 0},
-    )
+    files = {"bold": bold, "mask": mask, "events": events}
+    settings = {"t_r": 2, "slice_time_ref": 0}
     settings |= {"per_trial": False, "smoothing_fwhm": None}
     ours = seconds(lambda: list(z_maps(files, settings, [[0], [1]])), best_of=2)
     yield "a run's GLM", {"ours": ours, "peer": "nilearn", "theirs": seconds(directly, best_of=2)}

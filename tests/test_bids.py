@@ -144,10 +144,8 @@ def test_links_in_a_dataset(tmp_path, refused):
 
 def test_covariates_are_inherited_from_the_raw_dataset_and_its_sessions(tmp_path):
     patterns = (f"{{s}}/ses-{n}/func/{{s}}_ses-{n}_task-x_{{c}}_stat-z" for n in "ab")
-    root, people = (
-        derivative(tmp_path / "derivatives/glm", *patterns),
-        [f"sub-0{n}" for n in range(1, 6)],
-    )
+    root = derivative(tmp_path / "derivatives/glm", *patterns)
+    people = [f"sub-0{n}" for n in range(1, 6)]
     write_table(pd.DataFrame({"participant_id": people, "hand": "L"}), root / "participants.tsv")
     raw = pd.DataFrame({"participant_id": people, "hand": "R", "sex": "F", "age": 20})
     write_table(raw, tmp_path / "participants.tsv")

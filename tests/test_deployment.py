@@ -125,14 +125,7 @@ def test_apptainer(image, demo, open_out, tmp_path):
         tmp_path / "image.sif",
         f"oci-archive:{tmp_path}/image.tar",
     )
-    confined = [
-        "--no-privs",
-        "--cleanenv",
-        "--containall",
-        "--net",
-        "--network",
-        "none",
-    ]
+    confined = ["--no-privs", "--cleanenv", "--containall", "--net", "--network", "none"]
     confined += [
         "--security",
         "uid:54321",

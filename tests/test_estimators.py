@@ -52,10 +52,8 @@ def test_defaults_give_the_commands_decisions(out):
     X = X[:, X.any(axis=0)]
     for rows in maps.groupby("experiment").indices.values():
         X[rows] = (X[rows] - X[rows].mean(axis=0)) / X[rows].std(axis=0)
-    train, test = (
-        ~maps["subject"].isin(held["subject"]),
-        pd.Index(maps["path"]).get_indexer(held["path"]),
-    )
+    train = ~maps["subject"].isin(held["subject"])
+    test = pd.Index(maps["path"]).get_indexer(held["path"])
     names = {"subjects": maps["subject"], "experiments": maps["experiment"], "runs": maps["run"]}
     model = SIDeR().fit(
         X[train], maps["condition"][train], **{k: v[train] for k, v in names.items()}

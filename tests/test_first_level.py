@@ -43,10 +43,8 @@ def test_our_resampling_equals_fsls(shared):
     feat = shared / "first_level/flanker_run-01.feat"
     names = ("stats/cope1.nii.gz", "reg/standard.nii.gz", "reg/example_func2standard.mat")
     _, move = to_standard(*(str(feat / name) for name in names))
-    ours, theirs = (
-        move(load(feat / names[0]).ravel("F")),
-        load(feat / "reg_standard" / names[0]).ravel("F"),
-    )
+    ours = move(load(feat / names[0]).ravel("F"))
+    theirs = load(feat / "reg_standard" / names[0]).ravel("F")
     assert np.corrcoef(ours, theirs)[0, 1] > 0.9999
 
 
@@ -131,10 +129,8 @@ def test_a_warp_is_used_with_the_matrix_before_it(tmp_path, out, field):
     from fsl.data.image import Image
     from fsl.transform import fnirt, nonlinear
 
-    data, feat = (
-        Path(fsl.__path__[0]) / "tests/test_transform/testdata/nonlinear",
-        tmp_path / "sub-01_task-x.feat",
-    )
+    data = Path(fsl.__path__[0]) / "tests/test_transform/testdata/nonlinear"
+    feat = tmp_path / "sub-01_task-x.feat"
     source, reference = Image(data / "src.nii.gz"), Image(data / "ref.nii.gz")
     warp = fnirt.readFnirt(str(data / "displacementfield.nii.gz"), source, reference)
     expected = nonlinear.applyDeformation(source, warp, mode="constant")

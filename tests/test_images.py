@@ -122,10 +122,8 @@ def test_cropped_empty_and_constant(study, out):
 
 
 def test_a_source_on_another_grid_leaves_the_targets_mask(tmp_path, out):
-    target, source = (
-        write_maps(tmp_path, 8, effect=0.9, experiment="t"),
-        write_maps(tmp_path, 20, seed=1, experiment="s", dataset="other"),
-    )
+    target = write_maps(tmp_path, 8, effect=0.9, experiment="t")
+    source = write_maps(tmp_path, 20, seed=1, experiment="s", dataset="other")
     finer = AFFINE @ nib.affines.from_matvec(np.eye(3) / 2, [3.75, -0.25, -0.25])
     for name in source["path"]:  # only the right half, in other units, with NaN in it
         values = 200 * load(tmp_path / name)[4:].repeat(2, 0).repeat(2, 1).repeat(2, 2)

@@ -230,10 +230,8 @@ def test_too_few_subjects_for_significance(tmp_path, out, caplog):
 
 
 def test_a_diagnosis_and_an_age_from_participants(tmp_path, out):
-    table, ages = (
-        write_maps(tmp_path, 40, between=True, effect=3),
-        np.random.default_rng(0).uniform(20, 60, 40),
-    )
+    table = write_maps(tmp_path, 40, between=True, effect=3)
+    ages = np.random.default_rng(0).uniform(20, 60, 40)
     for name, age in zip(table["path"], ages):
         save(tmp_path / name, load(tmp_path / name) + (np.arange(SHAPE[2]) == 0) * age / 8)
     people = table.assign(

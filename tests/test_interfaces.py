@@ -210,10 +210,8 @@ def test_results_that_do_not_belong_together_are_refused(table):
 
 
 def test_questions_take_their_own_options(table, out):
-    atlas, options = (
-        save("sides.nii", 1 + (np.indices(SHAPE)[0] > 3)),
-        {"permutations": 19, "folds": 3},
-    )
+    atlas = save("sides.nii", 1 + (np.indices(SHAPE)[0] > 3))
+    options = {"permutations": 19, "folds": 3}
     expected = run("maps.tsv", out, atlas=atlas, searchlight=5, **options)
     steps = (
         CrossValidate(folds=3),

@@ -149,10 +149,8 @@ def test_patients_decode_as_well_as_with_a_plain_svm(share):
 def test_a_good_source_helps_and_a_bad_one_does_not_hurt():
     gains = []
     for seed in range(20):
-        target, (X, y, people, runs) = (
-            simulate(seed, 6, effect=0.5),
-            simulate(seed + 99, 30, effect=0.5),
-        )
+        target = simulate(seed, 6, effect=0.5)
+        X, y, people, runs = simulate(seed + 99, 30, effect=0.5)
         labels = y, 1 - y, np.random.default_rng(seed).permutation(y)
         folds = [with_source(target, (X, own, people, runs)) for own in labels]
         gains.append([accuracy(fold) - accuracy(fold, "sider-alone") for fold in folds])

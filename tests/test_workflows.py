@@ -103,11 +103,9 @@ def test_the_study_and_first_level_workflows_nest(tmp_path, out):
     assert found["models"] + found["patterns"] == [
         str(image_of(out, s)) for s in ("model", "pattern")
     ]
-    first, decode, both = (
-        init_first_level_wf(EXAMPLES / "lab", out),
-        init_sider_wf(repeats=1, permutations=0),
-        nipype.Workflow("both", tmp_path),
-    )
+    first = init_first_level_wf(EXAMPLES / "lab", out)
+    decode = init_sider_wf(repeats=1, permutations=0)
+    both = nipype.Workflow("both", tmp_path)
     both.connect(
         [
             (
@@ -204,10 +202,8 @@ def test_limits_are_refused_with_the_numbers(refused, monkeypatch):
 
 def through_lists(source, folder, fields=("in_files", "labels", "subjects", "runs"), **options):
     """The predictions of init_first_level_wf, connected to init_sider_wf."""
-    both, decode = (
-        nipype.Workflow("both", folder),
-        init_sider_wf(repeats=1, permutations=0, **options),
-    )
+    both = nipype.Workflow("both", folder)
+    decode = init_sider_wf(repeats=1, permutations=0, **options)
     pairs = [(f"outputnode.{name}", f"inputnode.{name}") for name in fields]
     both.connect([(init_first_level_wf(source, folder / "made"), decode, pairs)])
     both.config["execution"]["crashdump_dir"] = str(folder)

@@ -103,11 +103,9 @@ class Permutations(Question):
 
     @staticmethod
     def _n_jobs(analysis: Analysis, method: str) -> int:
-        recipe, scheme, size = (
-            analysis.lineup.recipe(method),
-            analysis.lineup.scheme,
-            _COLUMNS_PER_JOB,
-        )
+        recipe = analysis.lineup.recipe(method)
+        scheme = analysis.lineup.scheme
+        size = _COLUMNS_PER_JOB
         if not recipe.is_batched or redraws_folds(analysis.design_for(method), recipe):
             cost = 100 if recipe.search != "none" else 1 if recipe.info.batched else 10
             size = max(1, _FITS_PER_JOB // (scheme.n_folds * scheme.repeats * cost))

@@ -129,8 +129,7 @@ def _broken(paths: list, check: Any) -> list[UserError]:
 
 def _inventory(maps: MapTable) -> str:
     found = maps.frame.assign(
-        space=maps.space.replace("", "not stated"),
-        condition=maps.condition.replace("", "(none)"),
+        space=maps.space.replace("", "not stated"), condition=maps.condition.replace("", "(none)")
     )
     groups = found.groupby(["dataset", "experiment", "condition", "space", "statistic"])
     counts = groups.agg(subjects=("subject", "nunique"), maps=("path", "size")).reset_index()

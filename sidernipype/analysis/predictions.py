@@ -21,11 +21,9 @@ def prediction_table(
     analysis: Analysis, held: dict[str, HeldOut], unlabelled: dict[str, Array]
 ) -> pd.DataFrame:
     """A row for each held-out map and repeat, and for each map that the final fits predicted."""
-    maps, classes, parts = (
-        analysis.maps.frame.assign(condition=analysis.maps.label),
-        analysis.classes,
-        [],
-    )
+    maps = analysis.maps.frame.assign(condition=analysis.maps.label)
+    classes = analysis.classes
+    parts = []
 
     def add(rows: Any, decisions: Array, factors: Any, **columns: Any) -> None:
         columns |= {"predicted": analysis.predictions(decisions), "decision": decisions.max(axis=1)}
@@ -67,11 +65,9 @@ def _factor(analysis: Analysis, method: str, decisions: Array, which: Array) -> 
 
 def confusion_table(analysis: Analysis, held: dict[str, HeldOut]) -> pd.DataFrame:
     """For each method and true condition, the share of its maps that was predicted as each."""
-    names, labels, rows = (
-        analysis.selection.conditions,
-        analysis.design.labelled_target.labels[:, 0],
-        [],
-    )
+    names = analysis.selection.conditions
+    labels = analysis.design.labelled_target.labels[:, 0]
+    rows = []
     for method, own in held.items() if names else ():
         predicted = decide(np.vstack(list(own.decisions)), len(names))
         order = [analysis.classes.index(name) for name in names]

@@ -38,11 +38,9 @@ class Regions(Question):
 
     def run(self, analysis: Analysis, matrix: Matrix, task: Task) -> Values:
         """Each region's score, and the best score of all regions under each permutation."""
-        lineup, design, regions = (
-            analysis.lineup,
-            analysis.design_for(task.method),
-            _regions(analysis, matrix),
-        )
+        lineup = analysis.lineup
+        design = analysis.design_for(task.method)
+        regions = _regions(analysis, matrix)
         recipe, n = lineup.recipe(task.method), lineup.n_permutations(task.method)
         scores, null = np.full(len(regions), np.nan), np.full(n, -np.inf)
         for number, positions in enumerate(regions.values()):
@@ -57,10 +55,8 @@ class Regions(Question):
 
     def answer(self, analysis: Analysis, matrix: Matrix, results: Results) -> Answer:
         regions, tables = _regions(analysis, matrix), []
-        answer, members = (
-            Answer(sections={"Regions": "regions"}, methods=[_METHODS]),
-            list(regions.values()),
-        )
+        answer = Answer(sections={"Regions": "regions"}, methods=[_METHODS])
+        members = list(regions.values())
         for method, (own,) in results[self.name].items():
             scores, tested = own["scores"], len(own["null"]) > 0
             p = np.where(np.isfinite(scores) & tested, p_values(scores, own["null"]), np.nan)

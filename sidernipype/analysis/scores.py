@@ -33,11 +33,9 @@ class Scores:
     """
 
     def __init__(self, analysis: Analysis, held: dict[str, HeldOut]) -> None:
-        self.analysis, self.held, self.design = (
-            analysis,
-            held,
-            (design := analysis.design.labelled_target),
-        )
+        self.analysis = analysis
+        self.held = held
+        self.design = design = analysis.design.labelled_target
         self.adapted = "balanced_accuracy" if design.n_classes else "correlation"
         self.single = "single_map_accuracy" if design.n_classes else "single_map_correlation"
         #: The score of each method's own decisions, which its p-value belongs to.

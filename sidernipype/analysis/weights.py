@@ -130,10 +130,8 @@ class _Summary:
 
 def _sum_voxels(matrix: Matrix, pooled: bool, summaries: dict[str, _Summary]) -> list[Array]:
     """One pass over the voxels for all these methods. Returns each voxel's mean and factor, (V, 1)."""
-    duals, moments = (
-        [own for method, own in summaries.items() if not METHODS[method].needs_voxels],
-        [],
-    )
+    duals = [own for method, own in summaries.items() if not METHODS[method].needs_voxels]
+    moments = []
     for part in matrix.parts():
         block, *moment = matrix.block(part, pooled)
         moments.append(moment)

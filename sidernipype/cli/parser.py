@@ -66,11 +66,7 @@ def main_parser() -> Parser:
                 [flag(spec.name), *spec.metadata.get("flags", [])], key=lambda name: name[1] == "-"
             )
             section.add_argument(
-                *names,
-                dest=spec.name,
-                default=argparse.SUPPRESS,
-                help=help_of(spec),
-                **settings,
+                *names, dest=spec.name, default=argparse.SUPPRESS, help=help_of(spec), **settings
             )
     return parser
 

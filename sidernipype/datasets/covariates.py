@@ -31,10 +31,8 @@ def covariate_table(maps: MapTable, options: Options) -> pd.DataFrame:
     """A value for every labelled map. An unlabelled map's may be missing."""
     if options.no_covariates:
         return pd.DataFrame(index=maps.frame.index)
-    sites, regressed = (
-        site_table(maps, options.label_column),
-        PRESETS[options.preset].regresses_covariates,
-    )
+    sites = site_table(maps, options.label_column)
+    regressed = PRESETS[options.preset].regresses_covariates
     labelled, columns = maps.labelled, dict(sites) if regressed else {}
     label = (
         maps.find_column(options.label_column, "--label-column")

@@ -120,11 +120,9 @@ def query(layout: BIDSLayout, root: Path, **entities: Any) -> list[Path]:
 
 def walk(root: Path, skipped: Path | None = None) -> tuple[list[Path], list[Path]]:
     """The folders that may hold results, each once; and the links that lead to one of them again."""
-    found, repeated, visited = (
-        list[Path](),
-        list[Path](),
-        {os.path.realpath(skipped)} if skipped else set(),
-    )
+    found = list[Path]()
+    repeated = list[Path]()
+    visited = {os.path.realpath(skipped)} if skipped else set()
     for name, inner, _ in os.walk(root, followlinks=True):
         is_new = (real := os.path.realpath(name)) not in visited
         visited.add(real)

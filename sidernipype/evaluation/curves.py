@@ -34,10 +34,8 @@ def learning_curve(fold: Fold, recipe: Recipe, seed: int, n_draws: int = 20) -> 
 
     Each map is judged on its own, so that methods can be compared; the paper's SIDeR always adapts.
     """
-    fold, rng = (
-        recipe.restrict(replace(fold, adapt=fold.preset.transductive)),
-        np.random.default_rng(seed),
-    )
+    fold = recipe.restrict(replace(fold, adapt=fold.preset.transductive))
+    rng = np.random.default_rng(seed)
     families = fold.families[fold.target_train]
     people = np.sort(fold.people[fold.target_train][np.unique(families, return_index=True)[1]])
     curve = {}

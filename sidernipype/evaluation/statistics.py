@@ -37,11 +37,9 @@ class Estimate:
 def estimate(design: Design, decisions: Array) -> Estimate:
     """Balanced accuracy or correlation, from (repeats, n, c) decisions on the labelled target maps."""
     scorer = Scorer(design)
-    own, weights, merits = (
-        scorer.design,
-        scorer.weights,
-        scorer.merits(decisions.transpose(1, 2, 0)),
-    )
+    own = scorer.design
+    weights = scorer.weights
+    merits = scorer.merits(decisions.transpose(1, 2, 0))
     terms = weights * merits
     scores = terms.sum(axis=0)
     # A map's part in the error is its term, less what the overall score leads one to expect of it.

@@ -87,10 +87,8 @@ class Matrix:
 
     def parts(self) -> list[range]:
         """The voxels, in blocks that always fit the memory, and where possible the CPU's cache."""
-        voxels, width = (
-            range(self.n_voxels),
-            min(_WIDEST_BLOCK, _BLOCK_BYTES // (4 * len(self.paths))),
-        )
+        voxels = range(self.n_voxels)
+        width = min(_WIDEST_BLOCK, _BLOCK_BYTES // (4 * len(self.paths)))
         return [voxels[start : start + width] for start in voxels[::width]]
 
     def block(self, part: range, pooled: bool = False, target_only: bool = False) -> Block:

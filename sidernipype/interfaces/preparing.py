@@ -39,10 +39,8 @@ class ReadMaps(Step):
     input_spec, output_spec = _ReadInputs, _ReadOutputs
 
     def compute(self, folder: Path) -> dict[str, Any]:
-        files, own = (
-            (MapFile(*file) for file in self.inputs.files),
-            self.new_folder(folder, "store"),
-        )
+        files = (MapFile(*file) for file in self.inputs.files)
+        own = self.new_folder(folder, "store")
         read_maps(files, own, self.inputs.n_threads).save()
         return {"store": own}
 

@@ -117,10 +117,8 @@ class Ask(Step):
         """The analysis under this node's own inputs, and the methods to run."""
         typed, params = set_values(self.inputs, "option"), set_values(self.inputs, "parameter")
         wanted = [self.method] if self.method else self.inputs.get_traitsfree().get("methods", [])
-        named, requested = (
-            [name for name in wanted if name != "references"],
-            requested_methods(handover.options),
-        )
+        named = [name for name in wanted if name != "references"]
+        requested = requested_methods(handover.options)
         if not set(named) <= set(requested):
             typed["method"] = [*requested, *named]
         owners = {

@@ -103,10 +103,8 @@ class WriteReport(Step):
     input_spec, output_spec, _always_run = _ReportInputs, _ReportOutputs, True
 
     def compute(self, folder: Path) -> dict[str, Any]:
-        outcomes, own = (
-            [Outcome.read(Path(path)) for path in self.inputs.outcomes],
-            self.new_folder(folder, "results"),
-        )
+        outcomes = [Outcome.read(Path(path)) for path in self.inputs.outcomes]
+        own = self.new_folder(folder, "results")
         found = MapTable.of(**json.loads(text)) if (text := self.given("found")) else None
         cautions = write_results(outcomes, found, self.inputs.settings, own)
         return _tables_in(own) | {"results": own, "cautions": cautions}

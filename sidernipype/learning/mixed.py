@@ -152,9 +152,7 @@ class Mixed:
             noise = np.maximum(times(loadings, errors), least)
             share = signal / (slope**2 * signal + noise)
             offsets = offsets + part * (1 - share * slope**2)
-            mean, after, before = (
-                mean + share * slope * part,
-                after + share * noise,
-                before + signal,
-            )
+            mean = mean + share * slope * part
+            after = after + share * noise
+            before = before + signal
         return mean, after + _TINY**2, before + _TINY**2

@@ -64,10 +64,8 @@ def noise_covariance(gram: Array, levels: Levels, slack: Array) -> tuple[Array, 
     With equal noise for everybody, a ridge would favour the class of the less noisy people.
     """
     people = levels.by_person
-    within, between = (
-        _noise_within(gram, people),
-        noisiness(people.filled(people.filled(gram).T), people),
-    )
+    within = _noise_within(gram, people)
+    between = noisiness(people.filled(people.filled(gram).T), people)
     scales, eye = (slack[:, None] * [within, within, between])[..., None], np.eye(len(gram))
     return levels.weigh(eye, scales), levels.weigh(eye, 1 / scales)
 

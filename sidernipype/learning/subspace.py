@@ -6,9 +6,7 @@ import numpy as np
 from scipy import linalg
 
 from sidernipype.learning.arrays import Array
-from sidernipype.learning.domains import (
-    nearest_neighbor,
-)
+from sidernipype.learning.domains import nearest_neighbor
 from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
 from sidernipype.learning.method import DECADES

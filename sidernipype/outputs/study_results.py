@@ -27,11 +27,9 @@ class StudyResults:
     """The tables and weights of a group run. They stay the same if a later run replaces the files."""
 
     def __init__(self, output_dir: Path, weight_files: list[Path]) -> None:
-        self.output_dir, self.weight_files, self.report = (
-            output_dir,
-            weight_files,
-            output_dir / "report.html",
-        )
+        self.output_dir = output_dir
+        self.weight_files = weight_files
+        self.report = output_dir / "report.html"
         tables = [output_dir / f"{name}.tsv" for name in ("scores", "predictions", "maps")]
         self._contents = {path: path.read_bytes() for path in (*tables, *weight_files)}
 

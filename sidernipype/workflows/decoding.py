@@ -69,10 +69,8 @@ def add_analysis(
     planned: Analysis | None = None,
 ) -> tuple[Node, Node]:
     """Add the nodes that follow `collect`, and return the masking and the image-writing one."""
-    title, memory = (
-        f"{planned.selection.name}: " if planned else "",
-        partial(memory_of, options=options),
-    )
+    title = f"{planned.selection.name}: " if planned else ""
+    memory = partial(memory_of, options=options)
     threads = budget.threads_for(len(planned.maps) if planned else 0)
     masking = interfaces.MaskMaps(options={"preset": options.preset, "mask": options.mask})
     mask = JobNode(masking, "mask", f"{title}masking", budget.threads, memory)

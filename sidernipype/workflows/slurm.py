@@ -45,10 +45,8 @@ class SlurmScheduler(Scheduler):
         template = read_text(template) if os.path.isfile(template) else template
         run = shlex.join([sys.executable, "-c", _RUN_NODE, str(folder / "node.pklz")])
         script = f"{template}\nNIPYPE_NO_ET=1 {run} && touch {shlex.quote(str(folder / 'done'))}\n"
-        theirs, ours = (
-            shlex.split(self.plugin_args.get("sbatch_args", "")),
-            node.plugin_args["sbatch_args"].split(),
-        )
+        theirs = shlex.split(self.plugin_args.get("sbatch_args", ""))
+        ours = node.plugin_args["sbatch_args"].split()
         # The user's own request for memory wins, and sbatch refuses two kinds of it at once.
         ours = [
             flag

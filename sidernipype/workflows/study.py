@@ -122,10 +122,8 @@ def _list_maps(workflow: Workflow, plan: Plan, made: Any) -> Workflow:
     maps = plan.maps[
         plan.maps.statistic == plan.maps.statistic.groupby(plan.maps.experiment).transform("max")
     ]
-    listed, outputs = (
-        quick(interfaces.ListMaps(planned=json.dumps(maps.to_json())), "listed"),
-        [*LISTS, "covariates_file"],
-    )
+    listed = quick(interfaces.ListMaps(planned=json.dumps(maps.to_json())), "listed")
+    outputs = [*LISTS, "covariates_file"]
     if made:
         workflow.connect(made, "out", listed, "after")
     workflow.connect(

@@ -34,10 +34,8 @@ def _read(folders: list[Path], searched: Folder) -> Iterator[Map]:
         if folder not in finished:
             yield replace(names.describe(folder), reason="FEAT did not finish: there is no z-map")
             continue
-        rerun, higher = (
-            latest[_without_pluses(folder)],
-            _copes(folder) or (folder / "design.lev").exists(),
-        )
+        rerun = latest[_without_pluses(folder)]
+        higher = _copes(folder) or (folder / "design.lev").exists()
         for found in (_higher_level if higher else _first_level)(folder, names):
             reason = f"rerun as {rerun.name}" if rerun != folder else found.reason
             yield replace(found, statistic="z", reason=reason)
@@ -163,10 +161,8 @@ def _combined(folder: Path, names: FolderNames, used: list[str], lower: list[str
     if "subject" in shared:
         combined.subject = f"sub-{shared['subject']}"
     elif any("subject" in found for found in entities):
-        combined.subject, combined.reason = (
-            "",
-            "a contrast that spans people is not a map of one subject",
-        )
+        combined.subject = ""
+        combined.reason = "a contrast that spans people is not a map of one subject"
     return combined
 
 

@@ -84,10 +84,8 @@ class _RawDataset:
             place, strict=False, all_=True, full_search=True, **wanted
         )
         # PyBIDS also offers files that have an entity which the run lacks. Those do not apply.
-        run, found = (
-            _of_run(bold, self.folder.root),
-            {Path(p): _of_run(Path(p), self.root) for p in nearest},
-        )
+        run = _of_run(bold, self.folder.root)
+        found = {Path(p): _of_run(Path(p), self.root) for p in nearest}
         return sorted((p for p in found if found[p] <= run), key=lambda p: -len(found[p]))
 
 

@@ -102,10 +102,8 @@ def _msl(outcome: Outcome) -> Drawn:
     if outcome.table("ensembles").empty:
         return
     drawn = outcome.table("ensembles").to_numpy().reshape(len(ENSEMBLE_SIZES), -1, len(subjects))
-    axes, means = (
-        _axes("ensemble size", "single-map accuracy", logarithmic=True),
-        drawn.mean(axis=2),
-    )
+    axes = _axes("ensemble size", "single-map accuracy", logarithmic=True)
+    means = drawn.mean(axis=2)
     axes.errorbar(ENSEMBLE_SIZES, means.mean(axis=1), means.std(axis=1), marker="o")
     yield (
         "ensemble_size.svg",
