@@ -1,17 +1,19 @@
 """Tables as people really save them."""
 
+import csv
 import re
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import analysis_of, derivative, write_maps, write_table
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from sidernipype import UserError
+from sidernipype.datasets.cells import as_numbers
 from sidernipype.datasets.readers.fmriprep import read_events
-from sidernipype.datasets.tables import as_numbers
+from sidernipype.utils.files import read_text
 from sidernipype.utils.names import file_labels
 
 UNTIDY = {
@@ -102,5 +104,63 @@ def test_faulty_tables_name_the_cause(tmp_path, refused):
     assert "line '3'" in refused(
         65, write_table(table.assign(subject=table["subject"].mask(table.index == 1)), path)
     )
-    path.write_text(table.to_csv(sep="\t"), "utf-16")
-    assert "UTF-8" in refused(65, path)
+    for name in ("broken.xlsx", "broken.csv"):
+        (tmp_path / name).write_bytes(bytes(range(256)))
+        assert name in refused(65, tmp_path / name)
+    path.write_text(table.to_csv(sep="\t", index=False).replace("\tb\n", "\tb\tc\n", 1))
+    assert "Line 3" in refused(65, path)
+    with pd.ExcelWriter(tmp_path / "two.xlsx") as book:
+        for name in ("old", "new"):
+            table.to_excel(book, sheet_name=name)
+    assert "2 sheets" in refused(65, tmp_path / "two.xlsx")
+
+
+def as_workbook(table, path):
+    with pd.ExcelWriter(path) as book:
+        pd.DataFrame(["Notes"]).to_excel(book, sheet_name="notes")
+        table.to_excel(book, startrow=2, startcol=1, index=False)
+
+
+def as_r_writes(table, path, **settings):
+    table.set_axis(table.index + 1).to_csv(path, index_label=False, **settings)
+
+
+SAVED = {
+    "workbook.xlsx": as_workbook,
+    "windows.csv": lambda t, p: t.to_csv(p, index=False, sep=";", decimal=",", encoding="cp1252"),
+    "unicode.txt": lambda t, p: t.to_csv(p, index=False, sep="\t", encoding="utf-16"),
+    "mac.csv": lambda t, p: t.to_csv(p, index=False, lineterminator="\r"),
+    "pandas.csv": lambda t, p: t.reset_index(names="Unnamed: 0").to_csv(p),
+    "r_tabs.tsv": lambda t, p: as_r_writes(t, p, sep="\t"),
+    "r_commas.csv": as_r_writes,
+    "r_default.txt": lambda t, p: as_r_writes(t, p, sep=" ", quoting=csv.QUOTE_NONNUMERIC),
+    "joined.csv": lambda t, p: p.write_text("".join(t[i::2].to_csv(index=False) for i in (0, 1))),
+}
+
+
+@pytest.mark.parametrize("name", SAVED)
+def test_tables_as_programs_save_them(tmp_path, name):
+    table = write_maps(tmp_path, conditions=("répit µ", "a, b"), rt=np.arange(16) / 4)
+    expected = analysis_of(tmp_path / "maps.tsv", covariates="rt")
+    SAVED[name](table, tmp_path / name)
+    found = analysis_of(tmp_path / name, covariates="rt")
+    assert (found.maps.files, list(found.maps.label)) == (
+        expected.maps.files,
+        list(expected.maps.label),
+    )
+    assert list(found.maps.extra) == ["rt"]
+    np.testing.assert_array_equal(found.design.covariates, expected.design.covariates)
+
+
+@given(st.text("aé€±βµ…боль痛 ", min_size=1, max_size=6), st.sampled_from(["utf-8", "utf-16"]))
+@example("боль\n2,покой", "utf-8")
+def test_unicode_is_never_taken_for_a_windows_code_page(tmp_path_factory, word, encoding):
+    (path := tmp_path_factory.getbasetemp() / "text").write_text(f"1,{word}\n", encoding)
+    assert read_text(path) == f"1,{word}\n"
+
+
+def test_events_with_columns_that_differ_only_in_case(tmp_path):
+    (path := tmp_path / "events.tsv").write_text(
+        "Onset\tonset\tduration\ttrial_type\tRT\trt\n900\t1\t2\tgo\t3\t4\n"
+    )
+    assert read_events(path).to_numpy().tolist() == [["go", 1, 2]]

@@ -6,8 +6,9 @@ import pandas as pd
 
 from sidernipype.config.options import Options
 from sidernipype.config.presets import PRESETS
+from sidernipype.datasets.cells import as_categories, as_numbers, parse_numbers
 from sidernipype.datasets.maps import MapTable
-from sidernipype.datasets.tables import as_categories, as_numbers, column_key, parse_numbers
+from sidernipype.datasets.tables import column_key
 from sidernipype.utils.errors import DataError, UsageError, listing
 from sidernipype.utils.names import loose, match
 

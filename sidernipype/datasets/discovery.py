@@ -15,6 +15,7 @@ from sidernipype.datasets.listed import read_maps_table
 from sidernipype.datasets.maps import Map, MapTable
 from sidernipype.datasets.participants import join_bids_tables, join_participants
 from sidernipype.datasets.reader import Folder, Reader
+from sidernipype.datasets.tables import TABLE_SUFFIXES
 from sidernipype.datasets.tidying import tidy
 from sidernipype.utils.errors import DataError, MissingInputError, UsageError, listing
 
@@ -22,7 +23,7 @@ READERS: list[Reader] = [
     import_module(f"{readers.__name__}.{module.name}").READER
     for module in iter_modules(readers.__path__)
 ]
-_NOT_TABLES = {".nii", ".gz", ".gii", ".img", ".xlsx", ".xls", ".ods", ".mat", ".zip"}
+_NOT_TABLES = {".nii", ".gz", ".gii", ".img", ".xls", ".ods", ".mat", ".zip"}
 Found = list[tuple[Reader, Folder, list[Path]]]
 
 
@@ -49,11 +50,11 @@ def find_maps(
         return maps
     if path.suffix.lower() in _NOT_TABLES:
         raise UsageError(
-            f"{path} is not a dataset or a table. List the maps in a .tsv or .csv file."
+            f"{path} is not a dataset or a table. List the maps in a .tsv, .csv or .xlsx file."
         )
     maps = read_maps_table(path)
     maps = maps[[admits(row) for row in maps.public.to_dict("records")]]
-    beside = [p for end in ("tsv", "csv") if (p := path.with_name(f"participants.{end}")).exists()]
+    beside = [p for end in TABLE_SUFFIXES if (p := path.with_name(f"participants{end}")).exists()]
     if beside and beside[0] != path and maps.dataset.nunique() == 1:
         maps = join_participants(maps, beside[0])
     if needs_condition and len(maps) and not maps.condition.any():

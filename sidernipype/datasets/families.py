@@ -3,8 +3,8 @@
 import pandas as pd
 
 from sidernipype.config.options import Options
+from sidernipype.datasets.cells import as_categories
 from sidernipype.datasets.maps import MapTable
-from sidernipype.datasets.tables import as_categories
 from sidernipype.utils.errors import DataError, listing
 from sidernipype.utils.names import loose
 

@@ -3,8 +3,8 @@
 import pandas as pd
 
 from sidernipype.config.options import Options
+from sidernipype.datasets.cells import as_numbers, parse_numbers
 from sidernipype.datasets.maps import MapTable
-from sidernipype.datasets.tables import as_numbers, parse_numbers
 from sidernipype.datasets.tidying import unify_spellings
 from sidernipype.utils.errors import DataError, UsageError, listing
 from sidernipype.utils.names import match_all

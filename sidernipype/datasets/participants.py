@@ -8,7 +8,7 @@ from bids import BIDSLayout
 
 from sidernipype.datasets.layouts import query
 from sidernipype.datasets.maps import PUBLIC, MapTable
-from sidernipype.datasets.tables import read_table
+from sidernipype.datasets.tables import TABLE_SUFFIXES, read_table
 from sidernipype.datasets.tidying import unify_spellings
 from sidernipype.utils.errors import DataError, listing
 from sidernipype.utils.names import number_key, subject_key, tight
@@ -26,9 +26,13 @@ def join_bids_tables(maps: MapTable, layout: BIDSLayout, root: Path) -> MapTable
         sessions = pd.concat(tables, ignore_index=True).fillna("")
         sessions["session"] = sessions.pop("session_id").map(number_key)
         maps = _join(maps, sessions, ["session"], f"A sessions.tsv of {root}")
-    paths = query(layout, root, suffix="participants", extension=[".tsv", ".csv"])
+    paths = query(layout, root, suffix="participants", extension=[".tsv", ".csv", ".xlsx"])
     paths = [path for path in paths if path.with_suffix("") == root / "participants"]
-    return join_participants(maps, max(paths)) if paths and len(maps) else maps
+    return (
+        join_participants(maps, min(paths, key=lambda p: TABLE_SUFFIXES.index(p.suffix)))
+        if paths and len(maps)
+        else maps
+    )
 
 
 def join_participants(maps: MapTable, path: Path) -> MapTable:

@@ -1,100 +1,195 @@
-"""Delimited text as people save it. Every cell stays text, and a missing one is empty."""
+"""Tables as people save them. Every cell stays text, and one that is n/a becomes empty."""
 
 import csv
 import io
 import re
-from collections.abc import Iterable, Sequence
+import unicodedata
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from sidernipype.utils.errors import DataError, listing
-from sidernipype.utils.files import read_text
-from sidernipype.utils.names import number_key
+from sidernipype.utils.files import read_text, require
 
+TABLE_SUFFIXES = (".tsv", ".csv", ".txt", ".xlsx")
 _SYNONYMS = {"participant_id": "subject", "participant": "subject", "task": "experiment"}
+_MOST_TITLE_LINES = 100
+#: A row may end in this many more cells than the header, if they are empty.
+_SPARE_CELLS = 16
+
+
+class _Header(NamedTuple):
+    #: The cells as they were typed, and the name that we know each column by.
+    cells: list[str]
+    names: list[str]
+    line: int
+    delimiter: str
 
 
 def column_key(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().casefold()).lstrip("_")
 
 
-def read_table(path: str | Path, required: Sequence[str]) -> pd.DataFrame:
-    """The rows below the first line that has the required columns, indexed by line number."""
-    text, nearest = read_text(path), list[str]()
-    for delimiter in "\t;,":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        try:
-            for cells in reader:
-                header = _header(cells)
-                if set(required) <= set(header):
-                    return _body(path, header, ((reader.line_num, row) for row in reader))
-                nearest = max(nearest, header, key=lambda h: (len(set(required) & set(h)), len(h)))
-        except csv.Error as error:
-            raise DataError(f"{path} is not a table of text: {error}.") from None
+def read_table(
+    path: str | Path,
+    required: Sequence[str],
+    is_numeric: Callable[[str, str], bool] = lambda cell, name: False,
+) -> pd.DataFrame:
+    """The rows below the first line that has the required columns, indexed by line number.
+
+    is_numeric: given a column's heading and our name for it, whether to read it as numbers, which
+    is much faster. Such a column keeps its heading, and stays text if it holds anything else.
+    """
+    try:
+        sheets = [(text, _find_header(text, required)) for text in _texts(path)]
+        fitting = [sheet for sheet in sheets if set(required) <= set(sheet[1].names)]
+        if len(fitting) == 1:
+            return _body(path, *fitting[0], is_numeric)
+    except (csv.Error, pd.errors.ParserError) as error:
+        raise DataError(f"{path} is not a table of text. Check its quotes. ({error})") from None
+    if fitting:
+        raise DataError(f"{path} has {len(fitting)} sheets with such a table. Save one on its own.")
+    absent = min(([c for c in required if c not in header.names] for _, header in sheets), key=len)
     raise DataError(
-        f"{path} lacks the column {listing(c for c in required if c not in nearest)}. It needs "
-        f"{listing(required)}, separated by tabs, commas or semicolons."
-        + " The subject's column may also be called participant_id."
-        * ("subject" in set(required) - set(nearest))
+        f"{path} lacks the column {listing(absent)}. It needs {listing(required)}, separated by "
+        "tabs, commas or semicolons."
+        + " The subject's column may also be called participant_id." * ("subject" in absent)
+        + " For a table that holds the values themselves, give --features." * ("path" in absent)
     )
 
 
-def _header(cells: list[str]) -> list[str]:
-    keys = [column_key(cell) for cell in cells]
-    return [key if _SYNONYMS.get(key) in keys else _SYNONYMS.get(key, key) for key in keys]
+def _texts(path: str | Path) -> list[str]:
+    """The text of a file, or of each sheet of a workbook, with plain line ends."""
+    if Path(path).suffix.lower() != ".xlsx":
+        text = read_text(path)
+        return [re.sub("\r\n?", "\n", text) if "\r" in text else text]
+    require(path)
+    try:
+        with warnings.catch_warnings(action="ignore"):  # They are about styles.
+            sheets = pd.read_excel(path, None, header=None, dtype=object, na_filter=False)
+    except Exception as error:
+        raise DataError(f"{path} is not a readable workbook ({error}). Save it again.") from None
+    return [sheet.to_csv(sep="\t", header=False, index=False) for sheet in sheets.values()]
+
+
+def _find_header(text: str, required: Sequence[str]) -> _Header:
+    """The first line that has the required columns, or else the one that has most of them."""
+    nearest = _Header([], [], 0, "")
+    for delimiter in "\t;, ":
+        lines = (found[0] for found in re.finditer(".*\n?", text))
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        for cells in islice(reader, _MOST_TITLE_LINES):
+            cells = [unicodedata.normalize("NFC", cell.strip()) for cell in cells]
+            header = _Header(cells, _names(cells), reader.line_num, delimiter)
+            if any(cells) and set(required) <= set(header.names):
+                return header
+            nearest = max(nearest, header, key=lambda own: len(set(required) & set(own.names)))
+    return nearest
+
+
+def _names(cells: list[str]) -> list[str]:
+    """Lower case, unless that would give two columns one name. Row numbers get no name."""
+    keys = [re.sub(r"^unnamed:_\d+$", "", column_key(cell)) for cell in cells]
+    counts = Counter(keys)
+    return [
+        cell
+        if key and counts[key] > 1
+        else key
+        if _SYNONYMS.get(key) in counts
+        else _SYNONYMS.get(key, key)
+        for cell, key in zip(cells, keys)
+    ]
 
 
 def _body(
-    path: str | Path, header: list[str], lines: Iterable[tuple[int, list[str]]]
+    path: str | Path, text: str, header: _Header, is_numeric: Callable[[str, str], bool]
 ) -> pd.DataFrame:
-    if repeated := [name for name in header if name and header.count(name) > 1]:
+    if repeated := [name for name, n in Counter(header.names).items() if name and n > 1]:
         raise DataError(f"{path} has the column {listing(repeated)} twice. Rename one.")
-    rows = {}
-    for number, cells in lines:
-        row = ["" if cell.strip().lower() == "n/a" else cell.strip() for cell in cells]
-        if any(row[len(header) :]) or any("\n" in cell and "\t" in cell for cell in row):
-            raise DataError(f"Line {number} of {path} does not fit the header. Check its quotes.")
-        if any(map(str.strip, cells)) and not (
-            column_key(row[0]) in (header[0], *_SYNONYMS) and _header(cells) == header
-        ):
-            rows[number] = (row + [""] * len(header))[: len(header)]
-    table = pd.DataFrame(list(rows.values()), list(rows), header, dtype=object)
-    table = table.loc[:, [bool(name) for name in header]]
-    for name in table.columns.drop("path", errors="ignore"):  # macOS writes é as two characters
-        table[name] = table[name].str.normalize("NFC").astype(object)
-    return table
+    numeric = [
+        bool(name) and is_numeric(cell, name) for cell, name in zip(header.cells, header.names)
+    ]
+    content = text.encode()
+    table, beyond = _parse(content, header, numeric)
+    if _has_row_names(table, beyond, header):
+        table, beyond = _parse(content, header, [False, *numeric])
+        table = table.iloc[:, 1:]
+    table.columns = [cell if own else name for cell, name, own in zip(*header[:2], numeric)]
+    words = table.loc[:, _is_text(table)]
+    if len(wrong := table.index[beyond | _spans_rows(words)]):
+        raise DataError(f"Line {wrong[0]} of {path} does not fit the header. Check its quotes.")
+    # Files that were joined end to end repeat their header.
+    repeats = table.iloc[:, 0].isin(header.cells[:1]) & table.iloc[:, -1].isin(header.cells[-1:])
+    kept = _filled(table) & ~repeats.to_numpy()
+    table = table.drop(columns="") if "" in table else table
+    for name in filter(None, words):
+        # macOS writes é as two characters. A path must stay as it is.
+        cells = {
+            c: c if name == "path" else unicodedata.normalize("NFC", c) for c in set(words[name])
+        }
+        cells |= {cell: "" for cell in cells if cell.lower() == "n/a"}
+        table[name] = words[name].map(cells).astype(object)
+    return table if kept.all() else table[kept]
 
 
-def parse_numbers(values: pd.Series) -> pd.Series:
-    """Floats, with a decimal point or comma; NaN for whatever is no finite number."""
-    text = values.astype(str).str.normalize("NFKC").str.replace("−", "-")
-    # Remove marks between thousands, but only those that cannot be decimal marks.
-    text = text.str.replace(r"(?<=\d)(?: (?=\d{3})|,(?=[\d,]+\.)|\.(?=[\d.]+,))", "", regex=True)
-    numbers = pd.to_numeric(text.str.replace(",", "."), errors="coerce")
-    return numbers.astype(float).replace([np.inf, -np.inf], np.nan)
-
-
-def as_numbers(values: pd.Series, what: str) -> pd.Series:
-    """Floats, NaN where missing, or an error that names a cell which is no clear number."""
-    numbers = parse_numbers(values)
-    if len(wrong := values[numbers.isna() & ~values.str.lower().isin(["", "nan"])]):
-        raise DataError(f"{what} holds {listing(wrong)} among numbers. Write a number, or n/a.")
-    commas = values.str.contains(",")
-    grouped = values.str.fullmatch(r"[1-9]\d{0,2},\d{3}")
-    if commas.any() and grouped[commas].all() and (numbers[~commas].abs() >= 100).any():
-        raise DataError(
-            f"In {what}, the comma of '{values[commas].iloc[0]}' could mark decimals or thousands. "
-            "Write numbers with a decimal point and no separators."
+def _parse(content: bytes, header: _Header, numeric: list[bool]) -> tuple[pd.DataFrame, np.ndarray]:
+    """A row for each line below the header, and whether each has something beyond these columns."""
+    stream, width = io.BytesIO(content), len(numeric)
+    n_lines = content.count(b"\n") - len(list(islice(stream, header.line)))
+    with warnings.catch_warnings(action="ignore"):  # They are about columns of mixed types.
+        table = pd.read_csv(
+            stream,
+            sep=header.delimiter,
+            names=range(width + _SPARE_CELLS),
+            index_col=False,
+            converters={n: str.strip for n, own in enumerate(numeric) if not own},
+            keep_default_na=False,
+            na_values={n: [""] for n, own in enumerate(numeric + [True] * _SPARE_CELLS) if own},
+            skip_blank_lines=False,
+            skipinitialspace=True,
         )
-    return numbers
+    breaks = np.zeros(len(table), int)
+    for column in (n for n, kind in enumerate(table.dtypes[:width]) if kind.kind not in "iuf"):
+        table[column] = table[column].fillna("").astype(str).astype(object)
+        if len(table) < n_lines:  # A quoted cell spans several lines.
+            breaks += table[column].str.count("\n").to_numpy()
+    table.index = header.line + 1 + np.arange(len(table)) + breaks.cumsum() - breaks
+    return table.iloc[:, :width], table.iloc[:, width:].notna().to_numpy().any(axis=1)
 
 
-def as_categories(values: pd.Series) -> pd.Series:
-    """One spelling for each site or family, whatever its case, and as a spreadsheet rewrites numbers."""
-    keys = values.str.casefold().map(number_key)
-    return keys.mask(keys.isin(["na", "nan", "#n/a", "none", "-"]), "").astype(object)
+def _is_text(table: pd.DataFrame) -> np.ndarray:
+    return np.array([kind.kind == "O" for kind in table.dtypes], bool)
+
+
+def _spans_rows(words: pd.DataFrame) -> np.ndarray:
+    """Whether a stray quote has made one cell of several rows."""
+    cells = [cell for cell in set(words.to_numpy().flat) if "\n" in cell and "\t" in cell]
+    return words.isin(cells).to_numpy().any(axis=1)
+
+
+def _filled(table: pd.DataFrame) -> np.ndarray:
+    """Whether each row has anything in it."""
+    is_text = _is_text(table)
+    filled = (table.loc[:, is_text].to_numpy() != "").any(axis=1)
+    return (
+        filled if filled.all() else filled | table.loc[:, ~is_text].notna().to_numpy().any(axis=1)
+    )
+
+
+def _has_row_names(table: pd.DataFrame, beyond: np.ndarray, header: _Header) -> bool:
+    """R's write.table starts each row with a name of its own, and has no heading for those."""
+    if not beyond.any():
+        return False
+    first = table.iloc[_filled(table), 0].astype(str)
+    # Between commas, an extra cell in each row may also come from a decimal comma.
+    is_plain = header.delimiter != "," or first.str.fullmatch(r"[\d.]+").all()
+    return first.is_unique and is_plain and beyond.sum() > len(first) / 2
 
 
 def to_tsv(table: pd.DataFrame, float_format: str | None = "%.6g") -> bytes:

@@ -9,8 +9,9 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 
+from sidernipype.datasets.cells import as_numbers
 from sidernipype.datasets.readers.fmriprep import read_events
-from sidernipype.datasets.tables import as_numbers, column_key, read_table
+from sidernipype.datasets.tables import column_key, read_table
 from sidernipype.datasets.tidying import unify_spellings
 from sidernipype.utils.errors import DataError, listing
 

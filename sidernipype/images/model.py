@@ -12,6 +12,7 @@ import pandas as pd
 from sidernipype.datasets.choosing import NATIVE_SPACES
 from sidernipype.datasets.listed import read_maps_table
 from sidernipype.datasets.maps import MapFile, MapTable
+from sidernipype.datasets.tables import TABLE_SUFFIXES
 from sidernipype.datasets.tidying import tidy
 from sidernipype.images.reading import read_map
 from sidernipype.images.resampling import sampler
@@ -91,7 +92,7 @@ def _sidecars(paths: list[Path]) -> list[Path]:
 
 def _new_maps(paths: list[Path], subjects: Any) -> tuple[MapTable, bool]:
     """The maps, and whether a table listed them."""
-    if is_table := len(paths) == 1 and paths[0].suffix.lower() in (".tsv", ".csv", ".txt"):
+    if is_table := len(paths) == 1 and paths[0].suffix.lower() in TABLE_SUFFIXES:
         maps = read_maps_table(paths[0])
     else:
         maps = MapTable.of({"path": list(map(str, paths)), "subject": ""})

@@ -26,10 +26,17 @@ def require(path: str | Path) -> Path:
 
 
 def read_text(path: str | Path) -> str:
-    try:
-        return require(path).read_text("utf-8-sig")
-    except UnicodeDecodeError:
-        raise DataError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    """UTF-8, or what Excel saves: its Unicode text (UTF-16) and its Windows CSV (cp1252)."""
+    from charset_normalizer import from_bytes
+
+    encodings = ["utf_8", "utf_16", "cp1252"]
+    readings = from_bytes(
+        require(path).read_bytes(), steps=1, chunk_size=8, threshold=1e9, cp_isolation=encodings
+    )
+    if not readings:
+        raise DataError(f"{path} is not text in a known encoding. Save it as UTF-8.")
+    # The library's own ranking takes some short Russian or Greek texts in UTF-8 for cp1252.
+    return str(max(readings, key=lambda reading: reading.encoding != "cp1252"))
 
 
 def read_json(path: str | Path) -> dict[str, Any]:

@@ -8,12 +8,13 @@ from pathlib import Path
 import pandas as pd
 
 from sidernipype.config.options import Inputs
+from sidernipype.datasets.cells import as_numbers
 from sidernipype.datasets.entities import identified, parse_entities
 from sidernipype.datasets.jobs import Job
 from sidernipype.datasets.layouts import query
 from sidernipype.datasets.maps import Map
 from sidernipype.datasets.reader import Folder, Reader
-from sidernipype.datasets.tables import as_numbers, read_table
+from sidernipype.datasets.tables import read_table
 from sidernipype.datasets.tidying import unify_spellings
 from sidernipype.utils.errors import DataError, UserError
 from sidernipype.utils.files import read_json
