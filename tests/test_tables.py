@@ -1,17 +1,19 @@
 """Tables as people really save them."""
 
 import csv
+import json
 import re
 
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import analysis_of, derivative, write_maps, write_table
+from helpers import EXAMPLES, analysis_of, derivative, write_maps, write_table
 from hypothesis import example, given
 from hypothesis import strategies as st
 
 from sidernipype import UserError
 from sidernipype.datasets.cells import as_numbers
+from sidernipype.datasets.labels import taken_as_missing
 from sidernipype.datasets.readers.fmriprep import read_events
 from sidernipype.utils.files import read_text
 from sidernipype.utils.names import file_labels
@@ -35,7 +37,7 @@ UNTIDY = {
 
 @pytest.mark.parametrize("change", UNTIDY.values(), ids=UNTIDY)
 def test_untidy_tables_mean_the_same(tmp_path, change):
-    table = write_maps(tmp_path, conditions=("NA", "None", "null"))
+    table = write_maps(tmp_path, conditions=("Na", "None", "null"))
     people = pd.DataFrame(
         {"subject": [f"sub-{n:02}" for n in range(8, 0, -1)], "age": np.arange(8, 0, -1) + 20.5}
     )
@@ -51,7 +53,7 @@ def test_untidy_tables_mean_the_same(tmp_path, change):
     np.testing.assert_allclose(
         analysis.design.covariates[::3, 0], (np.arange(8) - 3.5) / np.arange(8).std()
     )
-    assert read_events(tmp_path / "events.tsv").to_numpy().tolist() == [
+    assert read_events(tmp_path / "events.tsv", ["NA"]).to_numpy().tolist() == [
         ["a", 0.5, 1.5],
         ["NA", 2.25, 0],
     ]
@@ -164,3 +166,61 @@ def test_events_with_columns_that_differ_only_in_case(tmp_path):
         "Onset\tonset\tduration\ttrial_type\tRT\trt\n900\t1\t2\tgo\t3\t4\n"
     )
     assert read_events(path).to_numpy().tolist() == [["go", 1, 2]]
+
+
+@pytest.mark.parametrize("missing", ["NA", "NaN", "#N/A", "<NA>"])
+def test_a_missing_value_is_never_a_class_unless_it_is_listed(tmp_path, missing):
+    groups = np.repeat(["patient", "control", missing], 8)
+    table, path = write_maps(tmp_path, 12, group=groups), tmp_path / "maps.tsv"
+    analysis = analysis_of(path, label_column="group")
+    assert analysis.selection.conditions == ["control", "patient"]
+    assert f"'{missing}' of 8 maps" in taken_as_missing(analysis.maps, analysis.options)
+    with pytest.raises(UserError, match="no value for '09'"):
+        analysis_of(path, covariates="group")
+    write_table(table.assign(condition=groups, run=[1, missing] * 12), path)
+    assert analysis_of(path).maps.labelled.sum() == 16
+    analysis = analysis_of(path, conditions=["patient", missing])
+    assert analysis.maps.label.value_counts().to_dict() == {"patient": 8, missing: 8}
+    assert (set(analysis.maps.run), taken_as_missing(analysis.maps, analysis.options)) == (
+        {"1", ""},
+        "",
+    )
+    with pytest.raises(UserError, match="taken as missing"):
+        analysis_of(write_table(table.replace({"condition": {"a": missing}}), path))
+    with pytest.raises(UserError, match="no subject on line '2'"):
+        analysis_of(write_table(table.replace({"subject": {"01": missing}}), path))
+    path.write_text(f"onset,duration,trial_type\n1,{missing},go\n{missing},1,go\n2,1,{missing}\n")
+    assert read_events(path).to_numpy().tolist() == [["go", 1, 0]]
+
+
+def test_subjects_and_conditions_that_a_spreadsheet_rewrote(tmp_path):
+    table, path = write_maps(tmp_path, 12, ("1", "2.5"), n_runs=3), tmp_path / "maps.tsv"
+    expected = analysis_of(path)
+    for run, subject, conditions in ((2, "{:.0f}", ["1.0", "2.50"]), (3, "{:.1f}", ["01", "2,5"])):
+        rows = table["run"] == run
+        table.loc[rows, "subject"] = table["subject"][rows].astype(float).map(subject.format)
+        table.loc[rows, "condition"] = conditions * 12
+    found = analysis_of(write_table(table, path), conditions=["1", "2.5"])
+    assert (found.maps.files, list(found.maps.label)) == (
+        expected.maps.files,
+        list(expected.maps.label),
+    )
+    np.testing.assert_array_equal(found.design.people, expected.design.people)
+    assert len(analysis_of(path).classes) == 2
+    assert analysis_of(path, participant_label=[1, "002", "sub-3", "4.0"]).design.n_people == 4
+    with pytest.raises(UserError, match="one person or several"):
+        analysis_of(write_table(table.assign(run=1), path))
+
+
+@pytest.mark.parametrize(
+    ("content", "word"),
+    [({"bolds": {"run": 1}}, "bolds"), ({"bold": {"rnu": None}}, "rnu"), ({"sesion": 1}, "sesion")],
+)
+def test_a_mistyped_key_in_a_filter_is_an_error(tmp_path, refused, content, word):
+    write_maps(tmp_path, n_runs=2)
+    (path := tmp_path / "filter.json").write_text(json.dumps(content))
+    for source in (tmp_path / "maps.tsv", EXAMPLES / "lab"):
+        assert f"'{word}'" in refused(64, source, "--bids-filter-file", path)
+    path.write_text(json.dumps({"bold": {"run": 2, "acq": None}, "t1w": {"rec": "a"}, "fmap": {}}))
+    for source in (tmp_path / "maps.tsv", EXAMPLES / "lab"):
+        assert set(analysis_of(source, bids_filter_file=path).maps.run) == {"2"}

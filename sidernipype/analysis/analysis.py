@@ -20,6 +20,7 @@ from sidernipype.learning.arrays import Array, decide
 from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fold
 from sidernipype.learning.registry import METHODS
+from sidernipype.utils.names import bare_subject
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,9 @@ class Analysis:
     def subject_names(self) -> pd.Series:
         """The name of each of the target's people, by their number in the design."""
         maps = self.selection.labelled_target
-        names = maps.people if maps.dataset.nunique() > 1 else maps.subject
+        names = maps.subject
+        if maps.dataset.nunique() > 1:
+            names = maps.dataset + "/" + names.map(bare_subject)
         return names.groupby(self.design.labelled_target.people).first()
 
     def predictions(self, decisions: Array) -> Array:

@@ -19,7 +19,9 @@ from sidernipype.datasets.layouts import Layouts
 from sidernipype.datasets.making import assign_paths
 from sidernipype.datasets.maps import IDENTITY, MapTable
 from sidernipype.datasets.selection import Part, Selection, select
+from sidernipype.datasets.wanted import Wanted
 from sidernipype.utils.errors import DataError, UsageError, listing
+from sidernipype.utils.files import flatten
 from sidernipype.utils.names import capitalized, file_labels, match, subject_key
 
 logger = logging.getLogger(__name__)
@@ -45,14 +47,15 @@ class Catalogue:
         extra = {name: (path, ()) for name, path in inputs.dataset.items()}
         places = dict.fromkeys(extra.values(), others) | dict.fromkeys(own.values(), inputs)
         names = _dataset_names([path for path, _ in places], inputs.dataset)
-        labelled = not any(options.label_column for _, options in study.analyses)
+        mapped = flatten([e.conditions.values() for e in study.experiments.values()])
+        wanted = Wanted.of([options for _, options in study.analyses], mapped)
         self._places: dict[tuple, MapTable] = {}
         for (path, derivatives), settings in places.items():
             dataset, folder = names[path], output_dir
             if path != study.path:
                 folder = output_dir / "datasets" / file_labels(names.values())[dataset]
             maps = find_maps(
-                path, replace(settings, derivatives=list(derivatives)), layouts, folder, labelled
+                path, replace(settings, derivatives=list(derivatives)), layouts, folder, wanted
             )
             numbers = sum(map(len, self._places.values())) + np.arange(len(maps))
             maps = maps.assign(dataset=maps.dataset.replace("", dataset), found=numbers)

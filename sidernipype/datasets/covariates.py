@@ -6,7 +6,7 @@ import pandas as pd
 
 from sidernipype.config.options import Options
 from sidernipype.config.presets import PRESETS
-from sidernipype.datasets.cells import as_categories, as_numbers, parse_numbers
+from sidernipype.datasets.cells import as_categories, as_numbers, parse_numbers, without_missing
 from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.tables import column_key
 from sidernipype.utils.errors import DataError, UsageError, listing
@@ -47,7 +47,7 @@ def covariate_table(maps: MapTable, options: Options) -> pd.DataFrame:
         is_site = _SITE.fullmatch(loose(column))
         if is_site and regressed:
             continue
-        values = maps.public[column].replace(["NaN", "nan"], "")
+        values = without_missing(maps.public[column])
         if len(gaps := maps[labelled & (values == "")]):
             raise DataError(
                 f"--covariates {name}: there is no value for {listing(gaps.subject)} of "

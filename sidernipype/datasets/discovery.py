@@ -1,6 +1,7 @@
 """Find every map in a dataset, a folder of results or a table."""
 
 import re
+from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
@@ -8,7 +9,7 @@ from pkgutil import iter_modules
 from sidernipype.config.options import Inputs
 from sidernipype.datasets import readers
 from sidernipype.datasets.choosing import keep_one_level
-from sidernipype.datasets.entities import parse_entities
+from sidernipype.datasets.entities import known_entities, parse_entities
 from sidernipype.datasets.filters import MapFilter
 from sidernipype.datasets.layouts import Layouts
 from sidernipype.datasets.listed import read_maps_table
@@ -17,6 +18,7 @@ from sidernipype.datasets.participants import join_bids_tables, join_participant
 from sidernipype.datasets.reader import Folder, Reader
 from sidernipype.datasets.tables import TABLE_SUFFIXES
 from sidernipype.datasets.tidying import tidy
+from sidernipype.datasets.wanted import Wanted
 from sidernipype.utils.errors import DataError, MissingInputError, UsageError, listing
 
 READERS: list[Reader] = [
@@ -32,16 +34,16 @@ def find_maps(
     inputs: Inputs,
     layouts: Layouts,
     output_dir: Path | None = None,
-    needs_condition: bool = True,
+    wanted: Wanted = Wanted(),
 ) -> MapTable:
     """The table of maps, with covariates. `output_dir` is searched only if nothing else is found."""
     if not path.exists():
         raise MissingInputError(f"{path} does not exist. Give a dataset or a table of maps.")
     admits = MapFilter(inputs)
     if path.is_dir():
-        maps = tidy(
-            MapTable.of(map(vars, _read(_recognise(path, inputs, layouts, output_dir), admits)))
-        )
+        whole = Folder(path, raw_root(path), inputs, layouts, output_dir, wanted.conditions)
+        admits.check([*known_entities(), "model"])
+        maps = tidy(MapTable.of(map(vars, _read(_recognise(whole), admits))))
         maps = maps.assign(
             experiment=maps.experiment.replace("", path.resolve().name.split(".")[0])
         )
@@ -53,22 +55,25 @@ def find_maps(
             f"{path} is not a dataset or a table. List the maps in a .tsv, .csv or .xlsx file."
         )
     maps = read_maps_table(path)
-    maps = maps[[admits(row) for row in maps.public.to_dict("records")]]
+    admits.check([*known_entities(), *maps.public])
+    if admits.subjects or admits.entities:
+        maps = maps[[admits(row) for row in maps.public.to_dict("records")]]
     beside = [p for end in TABLE_SUFFIXES if (p := path.with_name(f"participants{end}")).exists()]
     if beside and beside[0] != path and maps.dataset.nunique() == 1:
         maps = join_participants(maps, beside[0])
-    if needs_condition and len(maps) and not maps.condition.any():
+    if wanted.needs_condition and len(maps) and not maps.condition.any():
         raise DataError(
             f"{path} lacks the column 'condition', or it is empty. Fill it, or give --label-column."
         )
     return maps
 
 
-def _recognise(path: Path, inputs: Inputs, layouts: Layouts, output_dir: Path | None) -> Found:
+def _recognise(whole: Folder) -> Found:
     """What each reader recognises in the folders that may hold a dataset's results."""
+    path, inputs, layouts, output_dir = whole.root, whole.inputs, whole.layouts, whole.output_dir
 
     def search(roots: list[Path], skipped: Path | None) -> Found:
-        folders = [Folder(root, raw_root(path), inputs, layouts, skipped) for root in roots]
+        folders = [replace(whole, root=root, output_dir=skipped) for root in roots]
         pairs = [(reader, folder) for folder in folders for reader in READERS]
         return [
             (reader, folder, own) for reader, folder in pairs if (own := reader.recognise(folder))

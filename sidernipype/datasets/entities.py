@@ -33,6 +33,10 @@ def _patterns() -> dict[str, re.Pattern]:
     }
 
 
+def known_entities() -> list[str]:
+    return [*_patterns(), *_UNUSED]
+
+
 def parse_entities(path: Path, root: Path) -> dict[str, str]:
     """The entities of a file's name, and of its folders below `root`.
 

@@ -3,25 +3,45 @@
 import pandas as pd
 
 from sidernipype.config.options import Options
-from sidernipype.datasets.cells import as_numbers, parse_numbers
+from sidernipype.datasets.cells import as_numbers, parse_numbers, without_missing
 from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.tidying import unify_spellings
 from sidernipype.utils.errors import DataError, UsageError, listing
-from sidernipype.utils.names import match_all
+from sidernipype.utils.names import match_all, tight
 
 _FEWEST_NUMBERS = 5
 _NOT_WANTED = "not one of the conditions"
 
 
-def rename_conditions(maps: MapTable, mapping: dict[str, list[str]], name: str) -> MapTable:
+def rename_conditions(
+    maps: MapTable, mapping: dict[str, list[str]], name: str, wanted: list[str]
+) -> MapTable:
     """Start each map's label from its condition, under the name that the study file gives that."""
-    if not mapping:
-        return maps.assign(label=maps.condition)
     pairs = [(theirs, ours) for ours, group in mapping.items() for theirs in group]
-    found = _require(
-        [theirs for theirs, _ in pairs], maps.usable.condition, f"The experiment '{name}'"
+    listed = [theirs for theirs, _ in pairs]
+    typed = without_missing(maps.condition, listed or wanted)
+    maps = maps.assign(label=typed.where(maps.origin == "", maps.condition))
+    if not mapping:
+        return maps
+    found = _require(listed, maps, f"The experiment '{name}'")
+    return _renamed(maps, maps.label, {found[theirs]: ours for theirs, ours in pairs})
+
+
+def taken_as_missing(maps: MapTable, options: Options) -> str:
+    """A sentence about labels such as NA; empty if there are none."""
+    cells = (
+        maps.public[maps.find_column(options.label_column, "--label-column")]
+        if options.label_column
+        else maps.condition
     )
-    return _renamed(maps, maps.condition, {found[theirs]: ours for theirs, ours in pairs})
+    unlabelled = ~maps.labelled | (maps.label == "")
+    cells = cells[unlabelled & (without_missing(cells) != cells)]
+    if cells.empty:
+        return ""
+    return (
+        f"The label {listing(cells)} of {len(cells)} maps was taken as missing. If it is a name, "
+        "list it in --conditions."
+    )
 
 
 def assign_labels(
@@ -35,7 +55,7 @@ def assign_labels(
     is_target = maps.source == ""
     if options.label_column:
         column = maps[is_target].find_column(options.label_column, "--label-column")
-        values = unify_spellings(maps.public[column], maps.people)
+        values = unify_spellings(without_missing(maps.public[column], conditions), maps.people)
         # Conditions that are not values of the column choose the maps, and not the classes.
         if conditions and not match_all(conditions, values):
             maps, conditions = _keep(maps, target, conditions), []
@@ -54,22 +74,25 @@ def assign_labels(
         raise DataError(
             f"'{target}' has fewer than two conditions to tell apart "
             f"({listing(conditions) or 'none'}). Against another experiment, a score would only "
-            "show that experiments differ. Add the other condition's maps."
+            "show that experiments differ. Add the other condition's maps. "
+            f"{taken_as_missing(maps[is_target].usable, options)}".strip()
         )
     maps = _keep(maps, target, conditions)
     return _finish(maps, maps.label, maps.label != ""), conditions
 
 
 def _require(
-    names: list[str], values: pd.Series, owner: str, is_source: bool = False
+    names: list[str], maps: MapTable, owner: str, is_source: bool = False
 ) -> dict[str, str]:
-    """The value that each name means."""
-    available = sorted(set(values) - {""})
+    """The label that each name means."""
+    available = sorted(set(maps.usable.label) - {""})
     found = match_all(names, available)
     if len(set(names)) < len(names):
         raise UsageError(f"A condition is named twice in {listing(names)}. Name each once.")
     if absent := [name for name in names if name not in found]:
         message = f"{owner} has no condition {listing(absent)}. It has {listing(available)}."
+        left_out = maps.reason[maps.label.map(tight).isin(map(tight, absent))]
+        message += "".join(f" Maps of that name are left out: {why}." for why in left_out[:1])
         if is_source:
             raise DataError(f"{message} Map its names to the target's in a study file.")
         raise UsageError(message)
@@ -94,7 +117,7 @@ def _keep(maps: MapTable, target: str, conditions: list[str]) -> MapTable:
     parts = []
     for source, own in maps.split("source").items():
         owner = f"The source '{source}'" if source else f"'{target}'"
-        found = _require(conditions, own.usable.label, owner, bool(source))
+        found = _require(conditions, own, owner, bool(source))
         parts.append(
             _renamed(own, own.label, {theirs: ours for ours, theirs in found.items()}).frame
         )

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from sidernipype.datasets.cells import without_missing
 from sidernipype.datasets.maps import PUBLIC, MapTable
 from sidernipype.datasets.participants import join_participants
 from sidernipype.datasets.readers.feat import is_native_zstat
@@ -39,7 +40,7 @@ def maps_from_lists(lists: dict[str, Any], covariates_file: str | None) -> MapTa
     cells = {
         LISTS[name]: ["" if v == "n/a" else v for v in values] for name, values in columns.items()
     }
-    table = pd.DataFrame(cells, dtype=object)
+    table = _without_missing_keys(pd.DataFrame(cells, dtype=object))
     table["path"] = [_locate(Path.cwd(), path) for path in table["path"]]
     if not table["subject"].all():
         raise UsageError("Some subjects are missing. Give the subject of every map.")
@@ -52,12 +53,20 @@ def read_maps_table(path: Path) -> MapTable:
     table = table[(table != "").any(axis=1)].copy()
     if table.empty:
         raise DataError(f"{path} lists no maps. Add a row for each.")
+    table = _without_missing_keys(table)
     optional = [c for c in ("experiment", "dataset") if c in table and table[c].any()]
     for column in ("path", "subject", *optional):
         if len(gaps := table.index[table[column] == ""]):
-            raise DataError(f"{path} has no {column} on line {listing(gaps)}. Fill it in.")
+            remedy = " A subject called NA is written sub-NA." * (column == "subject")
+            raise DataError(f"{path} has no {column} on line {listing(gaps)}. Fill it in.{remedy}")
     table["path"] = [_locate(path.parent, cell) for cell in table["path"]]
     return listed_maps(table, path.stem)
+
+
+def _without_missing_keys(table: pd.DataFrame) -> pd.DataFrame:
+    """A condition may be called NA, which is settled once the analysis is known."""
+    keys = [name for name in (*PUBLIC, "map") if name in table and name != "condition"]
+    return table.assign(**{name: without_missing(table[name]) for name in keys})
 
 
 def listed_maps(table: pd.DataFrame, experiment: str) -> MapTable:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 from bids import BIDSLayout
 
+from sidernipype.datasets.cells import without_missing
 from sidernipype.datasets.layouts import query
 from sidernipype.datasets.maps import PUBLIC, MapTable
 from sidernipype.datasets.tables import TABLE_SUFFIXES, read_table
@@ -44,15 +45,12 @@ def join_participants(maps: MapTable, path: Path) -> MapTable:
 
 def _join(maps: MapTable, people: pd.DataFrame, keys: list[str], where: object) -> MapTable:
     """Add a table's columns, matched by subject and by `keys`. A column that the maps have stays."""
-    people = people[people["subject"] != ""]
-    people = people.assign(subject=people["subject"].map(subject_key)).drop_duplicates()
-    subjects, on = maps.subject.map(subject_key), ["subject", *keys]
-    # A spreadsheet turns 01 into 1, which is harmless as long as it merges nobody.
-    theirs, ours = people["subject"].str.lstrip("0"), subjects.str.lstrip("0")
-    if theirs.nunique() == people["subject"].nunique() and ours.nunique() == subjects.nunique():
-        people, subjects = people.assign(subject=theirs), ours
-    if len(twice := people["subject"][people.duplicated(on)]):
+    people, on = people[without_missing(people["subject"]) != ""], ["subject", *keys]
+    typed = people["subject"]
+    people = people.assign(subject=typed.map(subject_key)).drop_duplicates()
+    if len(twice := typed[people.index[people.duplicated(on, keep=False)]]):
         raise DataError(f"{where} has differing rows for subject {listing(twice)}. Keep one each.")
+    subjects = maps.subject.map(subject_key)
     joined = maps.frame.assign(subject=subjects)[on].merge(people, "left", on, indicator="_found")
     joined = joined.set_axis(maps.frame.index)
     if len(absent := maps.subject[(joined.pop("_found") != "both") & (subjects != "")]):

@@ -1,6 +1,6 @@
 """What a reader is, and the folder that it is given."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -22,6 +22,8 @@ class Folder:
     layouts: Layouts
     #: A folder within it that is not searched, because this run writes there.
     output_dir: Path | None
+    #: The conditions that the user has named.
+    conditions: Collection[str] = ()
 
     def query(self, **entities: Any) -> list[Path]:
         """The files that PyBIDS finds for these entities."""

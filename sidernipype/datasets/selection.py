@@ -80,7 +80,7 @@ def select(
     tables: list[MapTable] = []
     for part in [replace(target, maps=target.maps[~taken]), *sources]:
         own = rename_conditions(
-            part.chosen(inputs.stat, conditions), part.conditions or {}, part.name
+            part.chosen(inputs.stat, conditions), part.conditions or {}, part.name, conditions
         )
         tables.append(own.assign(source=part.name if tables else ""))
     maps = choose_space(MapTable.concat(tables), inputs.space)

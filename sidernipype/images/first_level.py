@@ -40,7 +40,7 @@ def z_maps(
     from nilearn.glm.first_level import FirstLevelModel
 
     bold: Any = nib.load(files["bold"])
-    events = read_events(files["events"])
+    events = read_events(files["events"], settings.get("names", ()))
     own = pd.Series(events.index)
     types = own if settings["per_trial"] else unify_spellings(events["trial_type"], own)
     # Rename the trial types, so that none has the name of a confound.

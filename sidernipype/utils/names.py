@@ -3,14 +3,20 @@
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any
 
 from sidernipype.utils.errors import UsageError, listing
 
 
 def tight(name: str) -> str:
-    """Without case, spaces, underscores, or the hyphens and dots that join two words."""
+    """Without case, spaces, underscores, or the hyphens and dots that join two words.
+
+    A number loses the zeros that a spreadsheet adds or drops.
+    """
     name = unicodedata.normalize("NFKC", name).casefold()
+    if number := re.fullmatch(r"(-?)0*(\d+)(?:[.,](\d*?)0*)?", name):
+        return f"{number[1]}{number[2]}.{number[3] or ''}".rstrip(".")
     return re.sub(r"[\s_]|(?<=[^\W\d_])[-.](?=\w)", "", name)
 
 
@@ -41,11 +47,18 @@ def match_all(names: Iterable[str], among: Iterable[str]) -> dict[str, str]:
     return found
 
 
-def subject_key(label: str) -> str:
-    """`sub-01` and `01` are the same subject."""
+def bare_subject(label: str) -> str:
     return re.sub(r"^sub[-_]?(?=\d)|^sub-", "", label.strip().casefold())
 
 
+@lru_cache(maxsize=100_000)
+def subject_key(label: str) -> str:
+    """`sub-01`, `001` and `1.0` are the same subject. The keys sort by their number."""
+    parts = re.fullmatch(r"(\D*)0*(\d+)([.,]0+)?", label := bare_subject(label))
+    return parts[1] + parts[2].zfill(12) if parts else label
+
+
+@lru_cache(maxsize=1000)
 def number_key(label: str) -> str:
     """`run-01`, `01` and `1.0` are the same run; likewise sessions and trials."""
     label = re.sub(r"(?i)^(run|ses|session|trial)(-|[_ ]?(?=\d))", "", label)

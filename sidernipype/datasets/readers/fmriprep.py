@@ -1,14 +1,13 @@
 """Preprocessed runs, as fMRIPrep lays them out, with their events from the raw dataset."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 
-from sidernipype.config.options import Inputs
-from sidernipype.datasets.cells import as_numbers
+from sidernipype.datasets.cells import as_numbers, without_missing
 from sidernipype.datasets.entities import identified, parse_entities
 from sidernipype.datasets.jobs import Job
 from sidernipype.datasets.layouts import query
@@ -23,12 +22,19 @@ from sidernipype.utils.names import number_key
 _OF_A_RUN = ("subject", "session", "task", "acquisition", "ceagent", "direction", "run")
 
 
-def read_events(path: str | Path) -> pd.DataFrame:
-    """Trials that have a type and an onset, in order. One without a duration is an instant."""
+def read_events(path: str | Path, names: Collection[str] = ()) -> pd.DataFrame:
+    """Trials that have a type and an onset, in order. One without a duration is an instant.
+
+    names: types that do not mean a missing one, even if they are spelled like it.
+    """
     table = read_table(path, ["onset", "duration", "trial_type"])
-    events = table[["trial_type"]].assign(
-        onset=as_numbers(table["onset"], f"the onset column of {path}"),
-        duration=as_numbers(table["duration"], f"the duration column of {path}").fillna(0),
+    events = (
+        without_missing(table["trial_type"], names)
+        .to_frame()
+        .assign(
+            onset=as_numbers(table["onset"], f"the onset column of {path}"),
+            duration=as_numbers(table["duration"], f"the duration column of {path}").fillna(0),
+        )
     )
     if (events["duration"] < 0).any():
         raise DataError(f"{path} has a negative duration. Correct it.")
@@ -53,7 +59,7 @@ def _read(files: list[Path], folder: Folder) -> Iterator[Map]:
             yield replace(run, reason=f"the run has no events.tsv in {folder.raw_root}")
             continue
         try:
-            yield from _conditions(run, bold, events, _timing(bold, raw), folder.inputs)
+            yield from _conditions(run, bold, events, _timing(bold, raw), folder)
         except UserError as error:
             yield replace(run, problem=f"cannot be modelled: {error}".rstrip("."))
 
@@ -111,8 +117,9 @@ def _timing(bold: Path, raw: _RawDataset) -> dict[str, float]:
 
 
 def _conditions(
-    run: Map, bold: Path, events_file: Path, timing: dict[str, float], inputs: Inputs
+    run: Map, bold: Path, events_file: Path, timing: dict[str, float], folder: Folder
 ) -> Iterator[Map]:
+    inputs = folder.inputs
     masks = [
         p for end in ("", ".gz") for p in _beside(bold, "_desc-", f"_desc-brain_mask.nii{end}")
     ]
@@ -125,7 +132,9 @@ def _conditions(
     files = {"bold": bold, "events": events_file}
     files |= dict(zip(["mask"], masks)) | dict(zip(["confounds"], confounds))
     model = {name: getattr(inputs, name) for name in ("confounds", "smoothing_fwhm", "per_trial")}
-    types = read_events(events_file)["trial_type"]
+    types = read_events(events_file, folder.conditions)["trial_type"]
+    if names := sorted(set(types) - set(without_missing(types))):
+        model["names"] = names
     if types.empty:
         yield replace(run, reason="the run has no trial with a type")
     types = unify_spellings(types, pd.Series(types.index))

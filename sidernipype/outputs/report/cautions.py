@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.datasets.covariates import site_table
 from sidernipype.datasets.families import family_column, family_names
+from sidernipype.datasets.labels import taken_as_missing
 from sidernipype.images.screening import FAR
 from sidernipype.outputs.outcome import Outcome
 from sidernipype.utils.names import in_words
@@ -27,6 +28,8 @@ def cautions(outcome: Outcome) -> Iterator[str]:
             else "one by one, so the single-map score applies"
         )
         yield f"{n} unlabelled maps were predicted, {how}. They are in predictions.tsv."
+    if missing := taken_as_missing(analysis.maps[analysis.maps.source == ""], analysis.options):
+        yield missing
     if n := int(analysis.selection.maps.reason.str.startswith("the map is empty").sum()):
         yield f"{n} empty maps were left out. They are named in maps.tsv."
 
