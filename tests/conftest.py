@@ -1,7 +1,4 @@
 import os
-from pathlib import Path
-
-from sidernipype.images.reading import read_map
 
 # Before numpy is imported: the tests themselves run side by side.
 os.environ.update(OPENBLAS_NUM_THREADS="1", NIPYPE_NO_ET="1", NO_ET="1")
@@ -12,6 +9,7 @@ from hypothesis import settings
 
 from sidernipype import run_study
 from sidernipype.cli import main
+from sidernipype.images.reading import read_data
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -54,10 +52,9 @@ def maps_read(monkeypatch):
     """The input maps that a run in this process reads, as it reads them."""
     read = []
 
-    def noting(file):
-        if not Path(file.path).name.startswith("grid"):
-            read.append(file)
-        return read_map(file)
+    def noting(files):
+        read.extend(files)
+        return read_data(files)
 
-    monkeypatch.setattr("sidernipype.images.store.read_map", noting)
+    monkeypatch.setattr("sidernipype.images.store.read_data", noting)
     return read

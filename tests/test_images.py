@@ -199,6 +199,9 @@ def test_templates_are_never_mixed_in_silence(study, refused, out):
     for number, file in enumerate(files):
         save(file, load(file), AFFINE + np.eye(4, k=3) * (number // 2) * 0.37)
     assert "native space" in refused(65, write_table(table, path))
+    stated = decisions(run(path, out, space="MNI152NLin6Asym"))
+    results = run(write_table(table.assign(space="MNI152NLin6Asym"), path), out)
+    assert score(results) > 0.7 and list(decisions(results)) == list(stated)
 
 
 def test_each_map_is_read_once_for_a_whole_study(out, maps_read):

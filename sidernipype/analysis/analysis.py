@@ -16,6 +16,7 @@ from sidernipype.datasets.covariates import covariate_table
 from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.selection import Selection
 from sidernipype.images.matrix import Matrix
+from sidernipype.images.regions import check_atlases
 from sidernipype.learning.arrays import Array, decide
 from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fold
@@ -36,6 +37,7 @@ class Analysis:
             self.selection, self.design.labelled_target.families, self.options.folds is not None
         )
         check_confounding(self.selection, self.design, self.covariates, self.options)
+        check_atlases(self.options.atlas, next(filter(None, self.maps.space), ""))
         _ = [self.lineup.recipe(method) for method in self.lineup.methods], self.lineup.scheme
         return self
 

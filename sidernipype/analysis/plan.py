@@ -1,6 +1,8 @@
 """Everything that can be found out, and found wrong, before any long work."""
 
 import os
+import re
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -59,13 +61,14 @@ def _map_bytes(path: str) -> int:
     if not os.path.exists(path):
         return _TYPICAL_BYTES
     return os.path.getsize(path) // (
-        3 if path.endswith((".nii", ".img")) and "dscalar" not in path else 1
+        3 if re.search(r"(?<!scalar)(?<!tseries)\.nii$|\.img$", path) else 1
     )
 
 
 def size_of(maps: MapTable) -> tuple[int, int]:
     """How many maps there are, and about how many bytes their matrix will have."""
-    return len(maps), len(maps) * _map_bytes(maps.path.iloc[0])
+    first = maps.path.iloc[0]
+    return len(maps), len(maps) * _map_bytes(first) // int((maps.path == first).sum())
 
 
 def memory_of(size: tuple[int, int], options: Options) -> int:
@@ -105,11 +108,14 @@ def _plan(catalogue: Catalogue, level: str, thorough: bool) -> Plan:
     good = maps[maps.problem == ""]
     jobs = [[job for job in map(pending, own) if job.outputs] for own in jobs_by_subject(good)]
     problems += [problem for own in jobs for job in own for problem in check_job(job)]
-    problems += _broken([p for _, o in selections for p in (o.mask, *o.atlas) if p], inspect)
+    problems += _broken([options.mask for _, options in selections if options.mask], inspect)
     finished = good[good.job.isna()]
-    files = [path for path in dict.fromkeys([*finished.path, *finished.right]) if path]
-    if problems or thorough or any(jobs) or _broken(files, require):
-        problems += _broken(files, inspect)
+    rows = defaultdict(list)
+    for file in finished.files:
+        for path in filter(None, file[:2]):
+            rows[path].append(file.row)
+    if problems or thorough or any(jobs) or _broken(list(rows), require):
+        problems += _broken(list(rows), lambda path: inspect(path, rows[path]))
     raise_together(problems)
     for selection, _ in selections:
         check_listed_once(selection.used)

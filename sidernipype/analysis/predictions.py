@@ -21,7 +21,9 @@ def prediction_table(
     analysis: Analysis, held: dict[str, HeldOut], unlabelled: dict[str, Array]
 ) -> pd.DataFrame:
     """A row for each held-out map and repeat, and for each map that the final fits predicted."""
-    maps = analysis.maps.frame.assign(condition=analysis.maps.label)
+    maps = analysis.maps.frame.assign(
+        condition=analysis.maps.label, map=analysis.maps.extra.get("map", "")
+    )
     classes = analysis.classes
     parts = []
 
@@ -53,7 +55,8 @@ def prediction_table(
             factor = _factor(analysis, method, known[0], np.ones(n, bool))
             add(slice(-len(new), None), new, factor, method=method, repeat="", fold="")
     each = [f"decision_{name}" for name in classes if len(classes) > 2]
-    return pd.concat(parts, ignore_index=True)[_COLUMNS + each]
+    numbered = ["map"] * bool(maps["map"].any())
+    return pd.concat(parts, ignore_index=True)[_COLUMNS + each + numbered]
 
 
 def _factor(analysis: Analysis, method: str, decisions: Array, which: Array) -> float:

@@ -87,5 +87,4 @@ class Regions(Question):
 def _regions(analysis: Analysis, matrix: Matrix) -> dict[str, Array]:
     if not analysis.options.atlas:
         raise UsageError("There are no regions to decode. Set atlas.")
-    space = next(filter(None, analysis.maps.space), "")
-    return atlas_regions(analysis.options.atlas, matrix.mask.grid, matrix.mask.index, space)
+    return atlas_regions(analysis.options.atlas, matrix.mask.grid, matrix.mask.index)

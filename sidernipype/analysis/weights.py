@@ -43,7 +43,7 @@ class FinalFit(Question):
         if analysis.options.adapt and not everyone.train.all():
             predictor = tuned.fit(everyone)
         model, unlabelled = model_of(fit, plain), predictor.decisions[everyone.n_train :, :, 0]
-        paths = analysis.maps.path[~analysis.maps.labelled]
+        paths = analysis.maps.names[~analysis.maps.labelled]
         return {
             # Dual coefficients (maps, c), or voxel weights (V, c), or None if the fit is not linear.
             "model": model,

@@ -12,7 +12,8 @@ from sidernipype.utils.errors import DataError, listing
 def check_listed_once(maps: MapTable) -> None:
     if len(twice := maps.path[maps.frame.duplicated(["path", "row"])]):
         raise DataError(
-            f"{listing(twice)}: listed twice, which across folds would be a leak. Keep one row each."
+            f"{listing(twice)}: listed twice, which across folds would be a leak. Keep one row each, "
+            "or for a 4D file number its volumes in a column 'map'."
         )
 
 

@@ -56,6 +56,8 @@ def choose_space(maps: MapTable, wanted: list[str]) -> MapTable:
         allowed = [found for name in wanted if (found := match(name, spaces))]
         if spaces and not allowed:
             raise UsageError(f"--space {' '.join(wanted)}: the maps are in {listing(spaces)}.")
+        if not spaces:  # The user states what the maps do not.
+            maps = maps.assign(space=(allowed := wanted[:1])[0])
     else:
         allowed = _complete_space(rows, spaces)
     if native := NATIVE_SPACES.intersection(allowed):

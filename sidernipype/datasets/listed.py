@@ -7,13 +7,13 @@ from typing import Any
 import pandas as pd
 
 from sidernipype.datasets.cells import without_missing
-from sidernipype.datasets.maps import PUBLIC, MapTable
+from sidernipype.datasets.maps import BY_CONDITION, PUBLIC, MapTable
 from sidernipype.datasets.participants import join_participants
 from sidernipype.datasets.readers.feat import is_native_zstat
 from sidernipype.datasets.tables import read_table
 from sidernipype.datasets.tidying import tidy
 from sidernipype.utils.errors import DataError, UsageError, listing
-from sidernipype.utils.names import space_in
+from sidernipype.utils.names import number_key, space_in
 
 #: The inputs of a workflow, and the columns that they fill.
 LISTS = {
@@ -80,12 +80,23 @@ def listed_maps(table: pd.DataFrame, experiment: str) -> MapTable:
     stat = paths.str.extract(r"_stat-(z|t|effect)_[^/]*$", expand=False)
     rest = paths.str.replace(r"_stat-\w+?_", "_", regex=True)
     ours["statistic"] = stat.where(stat.groupby(rest).transform("nunique") > 1).fillna("")
-    ours["row"] = table.get("map", table.get("condition", paths)).where(
-        paths.str.endswith(".dscalar.nii"), ""
-    )
+    ours["row"] = _rows(table)
     native = "is in its subject's own space. Give the folder of FEAT results as the input instead"
     ours["problem"] = [native if is_native_zstat(path) else "" for path in paths]
     return tidy(MapTable.of(ours, table.drop(columns=PUBLIC, errors="ignore")))
+
+
+def _rows(table: pd.DataFrame) -> pd.Series:
+    """The column `map`. Without it, the named rows of a CIFTI file are found by the condition."""
+    paths, blank = table["path"], pd.Series("", table.index, dtype=object)
+    rows, is_named = table.get("map", blank), paths.str.endswith("scalar.nii")
+    if len(
+        from_zero := paths[(rows.map(number_key) == "0") & paths.duplicated(keep=False) & ~is_named]
+    ):
+        raise DataError(
+            f"The column 'map' counts the maps of {from_zero.iloc[0]} from 0. Count from 1."
+        )
+    return rows.mask(is_named & (rows == ""), BY_CONDITION + table.get("condition", blank))
 
 
 def _locate(folder: Path, cell: str) -> str:

@@ -16,6 +16,8 @@ from sidernipype.utils.names import match, subject_key
 IDENTITY = ["dataset", "experiment", "subject", "session", "run", "trial", "condition"]
 #: Our columns that users see, and may give in a table of their own.
 PUBLIC = ["path", *IDENTITY, "space"]
+#: Starts a `row` that is the map's condition. That may name a row, but never numbers one.
+BY_CONDITION = "="
 
 
 class MapFile(NamedTuple):
@@ -24,6 +26,10 @@ class MapFile(NamedTuple):
     path: str
     right: str = ""
     row: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.path + f"#{self.row.removeprefix(BY_CONDITION)}" * bool(self.row)
 
 
 @dataclass
@@ -43,7 +49,7 @@ class Map:
     statistic: str = ""
     #: The right hemisphere's file, where `path` is the left one's.
     right: str = ""
-    #: The name of the map's row in a CIFTI file.
+    #: Which of its file's maps it is: a number from 1, or a name. See `BY_CONDITION`.
     row: str = ""
     #: Whatever else tells apart several files for the same map, such as their resolution.
     variant: str = ""
@@ -147,6 +153,11 @@ class MapTable:
     @property
     def files(self) -> list[MapFile]:
         return [MapFile(*row) for row in self.frame[list(MapFile._fields)].to_numpy()]
+
+    @property
+    def names(self) -> pd.Series:
+        """Each map's path, with its row where a file holds several maps."""
+        return self.path.mask(self.path.duplicated(keep=False), [file.name for file in self.files])
 
     @cached_property
     def public(self) -> pd.DataFrame:

@@ -1,10 +1,10 @@
 """From maps as they were found or listed to a table with one row and one spelling for each."""
 
-import os
 from collections import Counter
 
 import pandas as pd
 
+from sidernipype.datasets.hemispheres import pair_hemispheres
 from sidernipype.datasets.maps import IDENTITY, MapTable
 from sidernipype.utils.errors import DataError, listing
 from sidernipype.utils.names import bare_subject, number_key, subject_key, tight
@@ -17,7 +17,7 @@ def tidy(maps: MapTable) -> MapTable:
         experiment=_respelled(maps.experiment, maps.experiment.str.casefold()),
     )
     runs = maps.people + "/" + maps.experiment + "/" + maps.session + "/" + maps.run
-    maps = _pair_hemispheres(maps.assign(condition=unify_spellings(maps.condition, runs)))
+    maps = pair_hemispheres(maps.assign(condition=unify_spellings(maps.condition, runs)))
     _refuse_namesakes(maps)
     return maps.assign(subject=_respelled(maps.subject, maps.people))
 
@@ -51,27 +51,3 @@ def unify_spellings(names: pd.Series, owners: pd.Series) -> pd.Series:
     keys, whole = names.map(spellings), names.str.replace(r"^(-?\d+)[.,]0+$", r"\1", regex=True)
     both = whole.groupby([keys, owners]).nunique().gt(1).groupby(level=0).mean() > 0.5
     return _respelled(names, keys.where(~keys.map(both).astype(bool), "=" + whole.astype(str)))
-
-
-def _pair_hemispheres(maps: MapTable) -> MapTable:
-    """One row for the two GIFTI files of a map."""
-    surfaces = maps[maps.path.str.endswith(".gii").astype(bool)]
-    names = surfaces.path.map(os.path.basename).astype(object)
-    others = names.str.extract(r".*(?:^|[._-])([LR]|lh|rh|left|right)(?=[._-])", expand=False)
-    named = names.str.extract(r"hemi-([LR])", expand=False).fillna(others)
-    sides = surfaces.extra.get("hemi", named).fillna("").astype(object).str[:1].str.upper()
-    if sides.nunique() < 2:
-        return maps
-    frame, paired = maps.frame.copy(), []
-    for _, group in surfaces.frame.sort_values("path").groupby(
-        [*IDENTITY, "space", "statistic", "variant"]
-    ):
-        left, right = (group.index[sides[group.index] == side] for side in "LR")
-        if len(left) == len(right) == len(group) / 2:
-            frame.loc[left, "right"] = frame.loc[right, "path"].to_numpy()
-            paired += list(right)
-        else:
-            frame.loc[group.index, "problem"] = "lacks its other hemisphere. Add it, or drop both"
-    return MapTable.of(
-        frame.drop(paired), maps.extra.drop(paired).drop(columns="hemi", errors="ignore")
-    )

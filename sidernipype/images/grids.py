@@ -97,12 +97,17 @@ class Surface:
 
 @dataclass(frozen=True)
 class Grayordinates:
-    """CIFTI."""
+    """CIFTI: vertices and voxels, or parcels of them."""
 
-    axis: nib.cifti2.BrainModelAxis
+    axis: Any
 
     def __hash__(self) -> int:
         return self.size
+
+    def __eq__(self, other: Any) -> bool:
+        if not isinstance(other, Grayordinates) or type(self.axis) is not type(other.axis):
+            return False
+        return self.axis is other.axis or bool(self.axis == other.axis)
 
     @property
     def size(self) -> int:
@@ -111,8 +116,10 @@ class Grayordinates:
     def save(self, values: Array, stem: Path) -> list[Path]:
         rows = nib.cifti2.ScalarAxis([stem.name])
         image = nib.Cifti2Image(values.astype(np.float32)[None], (rows, self.axis))
-        image.nifti_header.set_intent("ConnDenseScalar")
-        return [write_bytes(Path(f"{stem}.dscalar.nii"), image.to_bytes())]
+        is_dense = isinstance(self.axis, nib.cifti2.BrainModelAxis)
+        image.nifti_header.set_intent("ConnDenseScalar" if is_dense else "ConnParcelScalr")
+        end = "dscalar" if is_dense else "pscalar"
+        return [write_bytes(Path(f"{stem}.{end}.nii"), image.to_bytes())]
 
 
 Grid = Volume | Surface | Grayordinates

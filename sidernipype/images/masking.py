@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
+from functools import cache, reduce
 from pathlib import Path
 
 import numpy as np
@@ -14,10 +14,10 @@ from sidernipype.config.presets import Preset
 from sidernipype.datasets.maps import MapFile, MapTable
 from sidernipype.datasets.selection import Selection
 from sidernipype.images import screening
-from sidernipype.images.grids import Grid, Surface, Volume
+from sidernipype.images.atlases import read_mask
+from sidernipype.images.grids import Grid, Volume
 from sidernipype.images.mask import Mask
 from sidernipype.images.matrix import Matrix
-from sidernipype.images.reading import read_map
 from sidernipype.images.resampling import sampler
 from sidernipype.images.store import Store
 from sidernipype.utils.errors import DataError, UserError, listing, raise_together
@@ -26,6 +26,8 @@ from sidernipype.utils.threads import in_order
 #: The SIDeR paper's mask keeps the voxels that are empty in fewer maps than this.
 _PUBLISHED_MOST_EMPTY = 10
 _SAMPLED_VOXELS = 2000
+#: A thresholded map has data in less than this share of the voxels that any map has.
+_LEAST_COVERED = 0.7
 
 
 def mask_maps(
@@ -49,7 +51,9 @@ def mask_maps(
         )
     sizes = labelled.frame.groupby("source").size().tolist()
     refuse_copies(store, files)
-    grid = common_grid(store, files[: sizes[0]], list(used.people[: sizes[0]]))
+    for own in used.split("source").values():
+        refuse_thresholded(store, own.files)
+    grid = common_grid(store, selection.labelled_target)
     groups = _label_groups(selection) if preset.robust_scaling else None
     index, coverage = find_mask(store, files[: sizes[0]], grid, mask, groups)
     sample = write_rows(store, files, grid, index, folder / "maps.npy", n_threads)
@@ -94,7 +98,7 @@ def refuse_copies(store: Store, files: list[MapFile]) -> None:
     """A copy in another fold would hand over its label."""
     alike = defaultdict(list)
     for file in files:
-        alike[store.records[file].digest].append(file.path)
+        alike[store.records[file].digest].append(file.name)
     raise_together(
         [
             DataError(f"{listing(paths)}: the same data is listed twice. Keep one of them.")
@@ -104,31 +108,34 @@ def refuse_copies(store: Store, files: list[MapFile]) -> None:
     )
 
 
-def common_grid(store: Store, files: list[MapFile], people: list[str]) -> Grid:
-    """The commonest grid of the target's maps, unless they look like each person's own."""
-    grids = Counter(store.records[file].grid for file in files)
+def refuse_thresholded(store: Store, files: list[MapFile]) -> None:
+    """Maps whose values stop short of zero, and that lack much of what the others cover."""
+    cut = [file for file in files if store.records[file].looks_cut]
+    for grid in {store.records[file].grid for file in cut}:
+        covered = (store.covered(file) for file in files if store.records[file].grid == grid)
+        most = _LEAST_COVERED * reduce(np.logical_or, covered).sum()
+        sparse = [f.path for f in cut if (r := store.records[f]).grid == grid and r.n_values < most]
+        if sparse:
+            raise DataError(
+                f"{listing(sparse, 3)}: these maps are thresholded, so the mask would keep only what "
+                "every condition activates. Use the unthresholded maps."
+            )
+
+
+def common_grid(store: Store, maps: MapTable) -> Grid:
+    """The commonest grid of these maps, unless they name no template and look like each person's own."""
+    grids = Counter(store.records[file].grid for file in maps.files)
     lattices: list[Volume] = []
-    for grid in grids:
+    for grid in () if maps.space.any() else grids:
         if isinstance(grid, Volume) and not any(grid.shares_lattice(other) for other in lattices):
             lattices.append(grid)
-            if len(lattices) > max(2, len(set(people)) / 2):
+            if len(lattices) > max(2, maps.people.nunique() / 2):
                 raise DataError(
-                    f"Nearly every subject's maps have a grid of their own, as {files[0].path} does: "
-                    "they are in native space. Bring them to a template first."
+                    f"Nearly every subject's maps have a grid of their own, as {maps.path.iloc[0]} does: "
+                    "they are in native space. Bring them to a template first. If they are in one, "
+                    "name it with --space."
                 )
     return max(grids, key=lambda grid: (grids[grid], grid.size))
-
-
-def read_regions(path: Path, grid: Grid, index: Array) -> tuple[Array, Array]:
-    """A mask's or an atlas's values at `index`, and all the values that it has besides zero.
-
-    For two hemispheres, the path is the left one's.
-    """
-    right = ""
-    if isinstance(grid, Surface) and len(grid.sizes) == 2 and "hemi-L" in path.name:
-        right = str(path.with_name(path.name.replace("hemi-L", "hemi-R")))
-    own, values = read_map(MapFile(str(path), right))
-    return sampler(own, grid, index, path, nearest=True)(values), np.setdiff1d(values, 0)
 
 
 def _samplers(
@@ -159,7 +166,7 @@ def find_mask(
     counts = by_group.sum(axis=0)
     possible, keep = counts > 0, counts > len(files) / 2
     if mask is not None:
-        possible = read_regions(mask, grid, everywhere)[0] != 0
+        possible = read_mask(mask, grid)
         keep = possible & (counts > 0)
     elif groups is None:
         keep &= len(files) - counts < _PUBLISHED_MOST_EMPTY

@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray as Array
 
 from sidernipype.datasets.choosing import NATIVE_SPACES
 from sidernipype.datasets.listed import read_maps_table
 from sidernipype.datasets.maps import MapFile, MapTable
 from sidernipype.datasets.tables import TABLE_SUFFIXES
 from sidernipype.datasets.tidying import tidy
-from sidernipype.images.reading import read_map
+from sidernipype.images.reading import by_file, read_data, read_map
 from sidernipype.images.resampling import sampler
 from sidernipype.utils.errors import DataError, UsageError, UserError, listing, raise_together
 from sidernipype.utils.files import as_paths, flatten, read_json, sidecar_of
@@ -68,6 +69,8 @@ def apply_model(
     table = pd.DataFrame(
         {name: list(listed.frame[name]) for name in ["path", "subject"][: 1 + is_table]}
     )
+    if "map" in listed.extra:
+        table["map"] = list(listed.extra["map"])
     return table.assign(predicted=predicted, decision=decisions.max(axis=1))
 
 
@@ -134,28 +137,28 @@ def _products(images: list, files: list[MapFile], mean_file: MapFile | None) -> 
     grid, weights = images[0][0], np.stack([values for _, values in images], axis=1).astype(float)
     index = np.flatnonzero(weights.any(axis=1))
     weights, sampler_for = weights[index], cache(lambda own: sampler(own, grid, index, file.path))
-    products, problems = np.zeros((len(files), len(images))), list[UserError]()
+    products, problems = dict[MapFile, Array](), list[UserError]()
     mean = read_map(mean_file)[1][index] if mean_file and Path(mean_file.path).exists() else 0
     power = (weights**2).sum(axis=1)
-    for row, file in zip(products, files):
+
+    def product(file: MapFile, sampled: Array) -> Array:
+        if np.count_nonzero(sampled) < len(index) / 2:
+            raise DataError(
+                f"{file.name} has no data in most of the model's voxels. "
+                "Check its space, and that it is not thresholded."
+            )
+        if mean_file and np.isscalar(mean) and power @ (sampled == 0) > _SMALL_GAP * power.sum():
+            raise DataError(
+                f"{file.name} has no data in part of the model, and {mean_file.path}, which "
+                "would fill it, is missing. Put that image beside the model."
+            )
+        return np.where(sampled == 0, mean, sampled) @ weights
+
+    for group in by_file(files):
         try:
-            own, values = read_map(file)
-            sampled = sampler_for(own)(values)
-            if np.count_nonzero(sampled) < len(index) / 2:
-                raise DataError(
-                    f"{file.path} has no data in most of the model's voxels. Check its space."
-                )
-            if (
-                mean_file
-                and np.isscalar(mean)
-                and power @ (sampled == 0) > _SMALL_GAP * power.sum()
-            ):
-                raise DataError(
-                    f"{file.path} has no data in part of the model, and {mean_file.path}, which "
-                    "would fill it, is missing. Put that image beside the model."
-                )
-            row[:] = np.where(sampled == 0, mean, sampled) @ weights
+            for file, own, values in read_data(group):
+                products[file] = product(file, sampler_for(own)(values))
         except UserError as problem:
             problems.append(problem)
     raise_together(problems)
-    return products
+    return np.array([products[file] for file in files])

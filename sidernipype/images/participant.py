@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import nibabel as nib
 import numpy as np
 from numpy.typing import NDArray as Array
 
@@ -13,6 +14,7 @@ from sidernipype._version import __version__
 from sidernipype.datasets.jobs import Job
 from sidernipype.datasets.maps import MapFile
 from sidernipype.images.first_level import read_confounds, z_maps
+from sidernipype.images.formats import blaming, files_of
 from sidernipype.images.grids import Grid, Volume
 from sidernipype.images.reading import inspect, read_map
 from sidernipype.utils.errors import DataError, UserError
@@ -34,7 +36,11 @@ def _our_record(sidecar: Path) -> dict[str, Any]:
 
 def _fingerprint(job: Job) -> str:
     """A digest of the inputs' state and the settings. It leaves out paths, which differ inside a container."""
-    stamps = {role: stamp(path) for role, path in job.files.items() if Path(path).exists()}
+    stamps = {
+        role: sum(map(stamp, files_of(Path(path))), ())
+        for role, path in job.files.items()
+        if Path(path).exists()
+    }
     return digest([__version__, job.settings, stamps])
 
 
@@ -65,15 +71,17 @@ def check_job(job: Job) -> list[UserError]:
     for role, path in job.files.items():
         try:
             if role == "bold":
-                if len(shape := inspect(path, is_map=False).shape) != 4:
-                    raise DataError(f"{path} has shape {shape}, and a run is 4D. Check the file.")
-                n_volumes = shape[3]
+                if (n_volumes := len(inspect(path, []).names)) == 1:
+                    raise DataError(f"{path} has one volume, and a run is 4D. Check the file.")
             elif role == "confounds" and n_volumes:
                 read_confounds(path, job.settings["confounds"], n_volumes)
             elif role == "matrix":
                 require(path)
-            elif role in ("standard", "warp", "mask", *items):
-                inspect(path, is_map=role != "warp")
+            elif role == "warp":  # FNIRT's coefficients have no orientation.
+                with blaming(path):
+                    nib.load(path)
+            elif role in ("standard", "mask", *items):
+                inspect(path)
         except UserError as problem:
             problems.append(problem)
     for output in job.outputs:

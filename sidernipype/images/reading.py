@@ -1,141 +1,119 @@
-"""One map from its file, or a message that says what is wrong with the file."""
+"""Maps from their files, or messages that say what is wrong with the files."""
 
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import lru_cache
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
-from isal import igzip
-from nibabel.volumeutils import apply_read_scaling
 from numpy.typing import NDArray as Array
 
-from sidernipype.datasets.maps import MapFile
-from sidernipype.images.grids import Grayordinates, Grid, Surface, Volume
-from sidernipype.utils.errors import DataError, UserError, listing
-from sidernipype.utils.files import require, stamp
-from sidernipype.utils.names import match
-
-
-@contextmanager
-def _blaming(path: str | Path) -> Iterator[None]:
-    """Turn any error in reading a file into a message that names the file and the likely cause."""
-    require(path)
-    try:
-        yield
-    except (UserError, MemoryError):
-        raise
-    except Exception as error:
-        with open(path, "rb") as file:
-            pointer = file.read(40)
-        if pointer.startswith(b"version https://git-lfs"):
-            raise DataError(
-                f"{path} is a Git LFS pointer, not an image. Run `git lfs pull`."
-            ) from None
-        if pointer.startswith(b"/annex/objects"):
-            raise DataError(f"{path} is a git-annex pointer. Run `datalad get` on it.") from None
-        cause = str(error).split("\n")[0]
-        raise DataError(f"{path} is truncated or not an image ({cause}). Copy it again.") from None
-
-
-def _read_compressed(path: str) -> tuple[Volume, Array]:
-    """A .nii.gz through isal, in one piece of memory. That takes a quarter of nibabel's time."""
-    with igzip.open(path) as stream:
-        first = nib.Nifti1Header.may_contain_header(stream.read(348))
-        stream.seek(0)
-        image: Any = (nib.Nifti1Image if first else nib.Nifti2Image).from_stream(stream)
-        _require_3d(image, path)
-        stored, grid = image.dataobj, Volume.of(image)
-        stream.seek(stored.offset)
-        values = np.frombuffer(
-            stream.read(grid.size * stored.dtype.itemsize), stored.dtype, grid.size
-        )
-        stream.read()  # The checksum is tested at the end.
-    return grid, apply_read_scaling(values, stored.slope, stored.inter).astype(
-        np.float32, copy=False
-    )
-
-
-def _require_3d(image: Any, path: str | Path) -> None:
-    if len(image.shape) < 3 or np.prod(image.shape[3:]) > 1:
-        raise DataError(
-            f"{path} has shape {image.shape}, and a map is one 3D volume. Split a 4D file into maps."
-        )
+from sidernipype.datasets.hemispheres import right_of
+from sidernipype.datasets.maps import BY_CONDITION, MapFile
+from sidernipype.images.background import without_background
+from sidernipype.images.formats import Stack, opened
+from sidernipype.images.grids import Grid, Surface, Volume
+from sidernipype.utils.errors import DataError, listing
+from sidernipype.utils.names import match, number_key
 
 
 def read_map(file: MapFile) -> tuple[Grid, Array]:
-    """The grid and the flat float32 values, with zero wherever there is no data."""
-    grid, values = _read(file.path, file.row)
-    if file.right:
-        other, right = _read(file.right, "")
-        grid, values = Surface((grid.size, other.size)), np.concatenate([values, right])
-    finite = np.isfinite(values)
-    return grid, values if finite.all() else np.where(finite, values, np.float32(0))
+    """The grid and the flat float32 values as they are stored, with zero in place of NaN."""
+    return next(_read([file], clean=False))[1:]
 
 
-@lru_cache(maxsize=4)
-def _cifti(path: str, state: tuple) -> tuple[Grayordinates, list[str], Any]:
-    """Keep a CIFTI file open, because its header is slow to parse and each of its rows may be a map."""
-    image: Any = nib.load(path, mmap=False)
-    names, places = (image.header.get_axis(axis) for axis in (0, 1))
-    return Grayordinates(places), list(names.name), image.dataobj
+def by_file(files: Iterable[MapFile]) -> list[list[MapFile]]:
+    """The distinct maps, grouped by the file that holds them."""
+    groups = defaultdict(list)
+    for file in dict.fromkeys(files):
+        groups[file._replace(row="")].append(file)
+    return list(groups.values())
 
 
-def _read(path: str, row: str) -> tuple[Grid, Array]:
-    with _blaming(path):
-        if path.endswith((".dscalar.nii", ".dlabel.nii")):
-            grid, names, rows = _cifti(path, stamp(path))
-            if (found := names[0] if len(names) == 1 else match(row, names)) is None:
-                raise DataError(
-                    f"{path} has no row '{row}'. Name one of {listing(names)} in a column 'map'."
-                )
-            return grid, np.asarray(rows[names.index(found)], np.float32)
-        if path.endswith(".nii.gz"):
-            return _read_compressed(path)
-        image: Any = nib.load(path)
-        if isinstance(image, nib.GiftiImage):
-            if len(image.darrays) != 1 or np.squeeze(image.darrays[0].data).ndim != 1:
-                raise DataError(f"{path} holds more than one map. Save each in a file of its own.")
-            values = np.ravel(image.darrays[0].data).astype(np.float32)
-            structure = image.meta.get("AnatomicalStructurePrimary", "")
-            return Surface((len(values),), (structure,)), values
-        _require_3d(image, path)
-        return Volume.of(image), np.asarray(image.dataobj, np.float32).ravel(order="F")
+def read_data(files: list[MapFile]) -> Iterator[tuple[MapFile, Grid, Array]]:
+    """Maps of one file, in one pass over it, with zero wherever there is no data."""
+    return _read(files, clean=True)
 
 
-def inspect(path: str | Path, *, is_map: bool = True) -> Any:
-    """Check a file without decompressing it, and return the image, unread."""
-    with _blaming(path):
-        image: Any = nib.load(path)
-        if isinstance(image, nib.Nifti1Image):
-            if is_map:
-                _require_3d(image, path)
-            needed = image.dataobj.offset + np.prod(image.shape) * image.get_data_dtype().itemsize  # type: ignore[attr-defined]
+def _read(files: list[MapFile], clean: bool) -> Iterator[tuple[MapFile, Grid, Array]]:
+    halves = [_read_rows(path, files, clean) for path in files[0][:2] if path]
+    for left, *right in zip(*halves, strict=True):
+        if right:
+            file, grid, values = left
+            left = file, Surface((grid.size, right[0][1].size)), np.r_[values, right[0][2]]
+        yield left
+
+
+def _read_rows(
+    path: str, files: list[MapFile], clean: bool
+) -> Iterator[tuple[MapFile, Grid, Array]]:
+    with opened(path) as stack:
+        for index, file in sorted((_index_of(file.row, stack, path), file) for file in files):
+            values = finite(stack.read(index))
+            yield (
+                file,
+                stack.grid,
+                without_background(values, stack.grid, stack.step) if clean else values,
+            )
+
+
+def finite(values: Array) -> Array:
+    known = np.isfinite(values)
+    return values if known.all() else np.where(known, values, np.float32(0))
+
+
+def _index_of(row: str, stack: Stack, path: str) -> int:
+    """A row is a name, or else a number from 1. A file with one map needs neither."""
+    names, name = stack.names, row.removeprefix(BY_CONDITION)
+    if len(names) == 1:
+        return 0
+    if name and any(names) and (found := match(name, filter(None, names))):
+        if names.count(found) > 1:
+            raise DataError(
+                f"{path} has several maps called '{found}'. Number them in a column 'map'."
+            )
+        return names.index(found)
+    if (number := number_key(row)).isdecimal() and 1 <= int(number) <= len(names):
+        return int(number) - 1
+    raise DataError(
+        f"{path} is a 4D file of {len(names)} maps{f', and none is {name!r}' * bool(name)}. Say which "
+        f"in a column 'map': 1 to {len(names)}{f', or {listing(filter(None, names))}' * any(names)}."
+    )
+
+
+def inspect(path: str | Path, rows: Iterable[str] = ("",)) -> Stack:
+    """Check a file, and that it has these maps, without decompressing it."""
+    with opened(str(path)) as stack:
+        for row in rows:
+            _index_of(row, stack, str(path))
+        if str(path).endswith((".nii", ".nii.gz")) and isinstance(stack.grid, Volume):
+            stored: Any = nib.load(path).dataobj  # type: ignore[attr-defined]
+            needed = stored.offset + np.prod(stored.shape) * stored.dtype.itemsize
             with open(path, "rb") as file:
                 file.seek(-4, 2)
                 (stated,), size = struct.unpack("<I", file.read()), file.tell()
             # A gzip file ends with the size of its content. If that is not the expected size, read to
             # the end of the image, which fails if it is truncated.
             if (stated != needed % 2**32) if str(path).endswith(".gz") else (size < needed):
-                image.dataobj[..., -1]
-        return image
+                stack.read(len(stack.names) - 1)
+        return stack
 
 
-def plain_files(file: MapFile, stem: Path) -> list[str]:
-    """Files that stand for a map without its table: one each, named after their hemisphere.
+def plain_files(files: list[MapFile], folder: Path) -> list[list[str]]:
+    """For each map, files that stand for it without its table: one each, named after their side.
 
-    They are the map's own where those will do, and otherwise copies whose names start with `stem`.
+    They are the map's own where those will do, and otherwise copies in `folder`.
     """
-    if file.right:
-        as_they_are = "hemi-L" in Path(file.path).name and file.right == file.path.replace(
-            "hemi-L", "hemi-R"
-        )
-    else:
-        as_they_are = not file.row or len(_cifti(file.path, stamp(file.path))[1]) == 1
-    if as_they_are:
-        return list(filter(None, file[:2]))
-    grid, values = read_map(file)
-    return list(map(str, grid.save(values, stem)))
+    plain: dict[MapFile, list[str]] = {}
+    numbers = {file: number for number, file in enumerate(files)}
+    for group in by_file(files):
+        path, right, row = group[0][:3]
+        is_whole = not row or len(inspect(path, []).names) == 1
+        if is_whole and (not right or right_of(Path(path)) == Path(right)):
+            plain |= {file: list(filter(None, [path, right])) for file in group}
+            continue
+        for file, grid, values in read_data(group):
+            plain[file] = list(map(str, grid.save(values, folder / f"map{numbers[file]:05}")))
+    return [plain[file] for file in files]

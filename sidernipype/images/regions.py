@@ -6,60 +6,42 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray as Array
 
-from sidernipype.datasets.tables import read_table
+from sidernipype.images.atlases import read_atlases
 from sidernipype.images.grids import Grid, Volume
-from sidernipype.images.masking import read_regions
+from sidernipype.images.resampling import sampler
 from sidernipype.utils.errors import DataError, UsageError
-from sidernipype.utils.names import space_in
+from sidernipype.utils.names import loose, space_in
 
-_MOST_REGIONS = 5000
 _MOST_SPHERE_VOXELS = 5000
 
 
-def atlas_regions(paths: list[Path], grid: Grid, index: Array, space: str) -> dict[str, Array]:
-    """Each region's positions in `index`. A region outside the mask has none.
-
-    A file with one value is a mask, named after the file. A table beside a label image, with the
-    columns `index` and `name`, names its regions.
-    """
+def atlas_regions(paths: list[Path], grid: Grid, index: Array) -> dict[str, Array]:
+    """Each region's positions in `index`. A region outside the mask has none."""
     regions: dict[str, Array] = {}
-    for path in paths:
-        stem = path.name.split(".")[0]
-        if space and (own := space_in(stem)) not in ("", space):
+    for atlas in read_atlases(paths, grid):
+        # The number of the atlas's voxel at each of ours, from 1; 0 beyond its edge.
+        numbers = np.arange(1, atlas.grid.size + 1, dtype=np.int32)
+        theirs = sampler(atlas.grid, grid, index, atlas.path, nearest=True)(numbers)
+        own = {
+            name: np.flatnonzero(np.isin(theirs, places + 1, kind="table"))
+            for name, places in atlas.regions
+        }
+        if not any(map(len, own.values())):
             raise DataError(
-                f"--atlas {path} is in {own} and the maps are in {space}. Use one in theirs."
+                f"--atlas {atlas.path} is empty wherever the maps have data. Check that it is in their space."
             )
-        values, labels = read_regions(path, grid, index)
-        if not values.any():
-            raise DataError(
-                f"--atlas {path} is empty wherever the maps have data. Check that it is in their space."
-            )
-        if len(labels) > _MOST_REGIONS or (
-            len(labels) > 1 and np.abs(labels - labels.round()).max() > 1e-3
-        ):
-            raise DataError(
-                f"--atlas {path} is not a mask or up to {_MOST_REGIONS} whole labels. Threshold it."
-            )
-        names = _names(path.with_name(f"{stem}.tsv"))
-        for label in labels:
-            number = str(round(label))
-            name = (
-                stem
-                if len(labels) == 1
-                else names.get(number, f"{stem} {number}" if paths[1:] else number)
-            )
-            regions[f"{name} ({len(regions) + 1})" if name in regions else name] = np.flatnonzero(
-                values == label
-            )
+        regions |= own
     return regions
 
 
-def _names(path: Path) -> dict[str, str]:
-    return (
-        dict(read_table(path, ["index", "name"])[["index", "name"]].to_numpy())
-        if path.exists()
-        else {}
-    )
+def check_atlases(paths: list[Path], space: str) -> None:
+    """What can be found wrong before the maps are read."""
+    for path in paths:
+        if space and loose(own := space_in(path.name)) not in ("", loose(space)):
+            raise DataError(
+                f"--atlas {path} is in {own} and the maps are in {space}. Use one in theirs."
+            )
+    read_atlases(paths)
 
 
 def spheres(grid: Grid, index: Array, radius: float, centres: slice, batch: int) -> Iterator[Array]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 import nibabel as nib
 import numpy as np
@@ -9,8 +11,14 @@ from nilearn.image import resample_img
 from nilearn.image.resampling import BoundingBoxError
 from numpy.typing import NDArray as Array
 
-from sidernipype.images.grids import Grid, Volume
+from sidernipype.images.grids import Grid, Surface, Volume
 from sidernipype.utils.errors import DataError
+
+_VOXELS = "voxels"
+_HEMISPHERES = {
+    "CortexLeft": "CIFTI_STRUCTURE_CORTEX_LEFT",
+    "CortexRight": "CIFTI_STRUCTURE_CORTEX_RIGHT",
+}
 
 
 def sampler(
@@ -20,13 +28,81 @@ def sampler(
 
     Interpolation averages only the neighbours that have data, and needs them to be the majority.
     """
-    if source == target or getattr(source, "sizes", 0) == getattr(target, "sizes", 1):
+    if source == target:
         return lambda values: values[index]
-    if not (isinstance(source, Volume) and isinstance(target, Volume)):
+    if isinstance(source, Volume) and isinstance(target, Volume):
+        return _volume_sampler(source, target, index, nearest)
+    theirs, ours, moves = _parts(source), _parts(target), []
+    if len(theirs) == len(ours) == 1 and "" in {*theirs, *ours}:  # A surface may not name its side.
+        theirs = dict(zip(ours, theirs.values()))
+    for key in ours.keys() & theirs.keys():
+        rows = np.flatnonzero(np.isin(index, ours[key].positions))
+        places = ours[key].places[np.searchsorted(ours[key].positions, index[rows])]
+        if key == _VOXELS and len(rows):
+            moves.append(
+                (
+                    theirs[key],
+                    rows,
+                    _volume_sampler(theirs[key].whole, ours[key].whole, places, nearest),
+                )
+            )
+        elif theirs[key].whole == ours[key].whole:
+            moves.append((theirs[key], rows, itemgetter(places)))
+    # A mask or an atlas may be of one structure. A map must have most of them.
+    if sum(len(rows) for _, rows, _ in moves) <= (0 if nearest else len(index) / 2):
         raise DataError(
             f"{name} is not on the same surface or in the same format as the target's maps "
             f"({source.size} values against {target.size}). Resample it to theirs."
         )
+
+    def sample(values: Array) -> Array:
+        sampled = np.zeros(len(index), values.dtype)
+        for part, rows, move in moves:
+            whole = np.zeros(part.whole.size, values.dtype)
+            whole[part.places] = values[part.positions]
+            sampled[rows] = move(whole)
+        return sampled
+
+    return sample
+
+
+class _Part(NamedTuple):
+    """A grid's values at `positions` lie at `places` of one whole surface or volume."""
+
+    whole: Any
+    places: Array
+    positions: Array
+
+
+def _parts(grid: Grid) -> dict[str, _Part]:
+    """Each surface that a grid has values on, by its CIFTI name, and its voxels."""
+    if isinstance(grid, Volume):
+        return {_VOXELS: _Part(grid, np.arange(grid.size), np.arange(grid.size))}
+    if isinstance(grid, Surface):
+        starts = np.cumsum([0, *grid.sizes])
+        names = (_HEMISPHERES.get(name, "") for name in grid.structures)
+        return {
+            name: _Part(Surface((n,)), np.arange(n), start + np.arange(n))
+            for name, n, start in zip(names, grid.sizes, starts)
+        }
+    if not isinstance(axis := getattr(grid, "axis", None), nib.cifti2.BrainModelAxis):
+        return {}
+    parts = {
+        name: _Part(
+            Surface((n,)), axis.vertex[axis.name == name], np.flatnonzero(axis.name == name)
+        )
+        for name, n in axis.nvertices.items()
+    }
+    if len(positions := np.flatnonzero(axis.volume_mask)):
+        volume = Volume(axis.volume_shape, tuple(axis.affine.ravel().tolist()))
+        places = np.ravel_multi_index(axis.voxel[positions].T, volume.shape, order="F")
+        parts[_VOXELS] = _Part(volume, places, positions)
+    return parts
+
+
+def _volume_sampler(
+    source: Volume, target: Volume, index: Array, nearest: bool
+) -> Callable[[Array], Array]:
     voxels = target.voxels(index)
     box = target.box(voxels.min(axis=0), voxels.max(axis=0))
     inside = tuple((voxels - voxels.min(axis=0)).T)

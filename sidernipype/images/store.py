@@ -10,8 +10,9 @@ from isal.isal_zlib import crc32
 from numpy.typing import NDArray as Array
 
 from sidernipype.datasets.maps import MapFile
+from sidernipype.images.background import looks_cut
 from sidernipype.images.grids import Grid
-from sidernipype.images.reading import read_map
+from sidernipype.images.reading import by_file, read_data, read_map
 from sidernipype.utils.errors import UserError, raise_together
 from sidernipype.utils.files import read_json, write_json
 from sidernipype.utils.threads import in_order
@@ -23,6 +24,7 @@ class Record(NamedTuple):
     number: int
     n_values: int
     digest: tuple[int, ...]
+    looks_cut: bool
 
 
 @dataclass(frozen=True)
@@ -63,30 +65,37 @@ class Store:
             read_map(MapFile(*(str(folder / name) for name in own)))[0] for own in index["grids"]
         ]
         records = {
-            MapFile(*file): Record(grids[grid], number, n_values, tuple(digest))
-            for file, grid, number, n_values, digest in index["maps"]
+            MapFile(*file): Record(grids[grid], number, n_values, tuple(digest), looks_cut)
+            for file, grid, number, n_values, digest, looks_cut in index["maps"]
         }
         return cls(folder, records)
 
 
 def read_maps(files: Iterable[MapFile], folder: Path, n_threads: int = 1) -> Store:
     """Read all the files, and only then complain about all the broken ones."""
-    grids, unique = dict[Grid, Grid](), list(dict.fromkeys(files))
+    numbers = {file: number for number, file in enumerate(dict.fromkeys(files))}
+    grids = dict[Grid, Grid]()
 
-    def keep(number: int) -> Record | UserError:
-        try:
-            grid, values = read_map(unique[number])
-        except UserError as problem:
-            return problem
+    def keep(number: int, grid: Grid, values: Array) -> Record:
         covered = values != 0
         bits, present = np.packbits(covered), values[covered]
         np.save(folder / f"{number}_covered.npy", bits)
         np.save(folder / f"{number}_values.npy", present)
         # Three checksums give 96 bits, in a tenth of the time of a cryptographic hash.
         digest = tuple(crc32(part.data) for part in (bits, *np.array_split(present, 2)))
-        return Record(grids.setdefault(grid, grid), number, len(present), digest)
+        return Record(
+            grids.setdefault(grid, grid), number, len(present), digest, looks_cut(present)
+        )
+
+    def keep_all(group: list[MapFile]) -> dict[MapFile, Record] | UserError:
+        try:
+            return {
+                file: keep(numbers[file], grid, values) for file, grid, values in read_data(group)
+            }
+        except UserError as problem:
+            return problem
 
     folder.mkdir(exist_ok=True)
-    results = list(in_order(keep, range(len(unique)), n_threads))
+    results = list(in_order(keep_all, by_file(numbers), n_threads))
     raise_together([result for result in results if isinstance(result, UserError)])
-    return Store(folder, {f: r for f, r in zip(unique, results) if isinstance(r, Record)})
+    return Store(folder, {f: r for own in results if isinstance(own, dict) for f, r in own.items()})

@@ -10,7 +10,10 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
-from sidernipype.utils.files import digest, stamp
+from sidernipype.datasets.hemispheres import right_of
+from sidernipype.images.formats import files_of
+from sidernipype.images.region_names import name_table
+from sidernipype.utils.files import digest, flatten, stamp
 
 
 @contextmanager
@@ -61,7 +64,8 @@ def _code() -> str:
 def _state(value: Any) -> Any:
     """A value, with the state of each file that it names. JSON files count by their content."""
     if isinstance(value, dict):
-        return {key: _state(item) for key, item in value.items()}
+        tables = [name_table(Path(path)) for path in flatten(value.get("atlas") or [])]
+        return [{key: _state(item) for key, item in value.items()}, _state(tables)]
     if isinstance(value, list | tuple):
         return [_state(item) for item in value]
     if not (isinstance(value, str | Path) and os.path.isabs(value) and os.path.exists(value)):
@@ -76,10 +80,8 @@ def _state(value: Any) -> Any:
 
 
 def file_state(path: Path) -> list:
-    """The state of a file and of those read with it: an .img's header, the other hemisphere, an atlas's names."""
-    others = (path.with_suffix(".hdr"), path.with_name(path.name.split(".")[0] + ".tsv"))
-    paths = {path, *others, path.with_name(path.name.replace("hemi-L", "hemi-R"))}
-    return [stamp(p) for p in sorted(paths) if p.exists()]
+    """The state of a file and of those read with it: an .img's header, the other hemisphere."""
+    return [stamp(own) for own in (*files_of(path), right_of(path)) if own and own.exists()]
 
 
 class Spec(BaseInterfaceInputSpec):
@@ -94,7 +96,7 @@ class Spec(BaseInterfaceInputSpec):
     def get_hashval(self, hash_method: str | None = None) -> tuple[list, str]:
         """Nipype's own key misses changed code, small changes in numbers, and some changed files."""
         hashed = self.trait_get(nohash=lambda flag: not flag).items()
-        key = digest([_code(), {name: _state(value) for name, value in hashed if isdefined(value)}])
+        key = digest([_code(), _state({name: value for name, value in hashed if isdefined(value)})])
         return [("key", key)], key
 
 

@@ -84,10 +84,7 @@ class ListMaps(Step):
 
     def compute(self, folder: Path) -> dict[str, Any]:
         maps = MapTable.of(**json.loads(self.inputs.planned))
-        files = [
-            plain_files(file, folder / f"map{number:05}") for number, file in enumerate(maps.files)
-        ]
-        rows = maps.frame.assign(path=files).explode("path")
+        rows = maps.frame.assign(path=plain_files(maps.files, folder)).explode("path")
         outputs: dict[str, Any] = {name: list(rows[column]) for name, column in LISTS.items()}
         return outputs | {
             "covariates_file": write_bytes(

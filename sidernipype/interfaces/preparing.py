@@ -24,7 +24,7 @@ class _ReadInputs(Spec):
     files = traits.List(
         traits.Tuple(File, traits.Str, traits.Str),
         mandatory=True,
-        desc="for each map: its file, its right hemisphere's, and the name of its CIFTI row",
+        desc="for each map: its file, its right hemisphere's, and its number or name in the file",
     )
     after = Flat(traits.Str, nohash=True, desc="files or folders that must be made first")
 
@@ -121,7 +121,7 @@ class EncodeCovariates(Step):
             name: getattr(design, name)
             for name in ("people", "families", "experiments", "runs", "sites")
         }
-        table = pd.DataFrame({"path": list(analysis.maps.path), **codes})
+        table = pd.DataFrame({"path": list(analysis.maps.names), **codes})
         table = table.join(pd.DataFrame(design.covariates).add_prefix("covariate"))
         return {
             "analysis_file": handover.save(folder / self.named("analysis", ".json")),
@@ -134,7 +134,7 @@ class EncodeCovariates(Step):
 
 def covariate_matrix(analysis: Analysis) -> pd.DataFrame:
     return pd.concat(
-        [analysis.maps.path, encode(analysis.covariates, analysis.design.n_train)], axis=1
+        [analysis.maps.names, encode(analysis.covariates, analysis.design.n_train)], axis=1
     )
 
 
@@ -142,7 +142,7 @@ def with_covariate_matrix(analysis: Analysis, path: str) -> Analysis:
     """The analysis with the covariates in a file, whose rows are matched by `path` if it has that."""
     if require(path).read_bytes() == to_tsv(covariate_matrix(analysis), None):
         return analysis
-    table, paths = pd.read_csv(path, sep="\t"), list(analysis.maps.path)
+    table, paths = pd.read_csv(path, sep="\t"), list(analysis.maps.names)
     if "path" in table and list(table["path"]) != paths:
         if table["path"].duplicated().any() or not set(paths) <= set(table["path"]):
             raise DataError(f"{path} must have one row for the path of each map in use.")

@@ -8,9 +8,10 @@ from sidernipype.datasets.maps import Map
 from sidernipype.datasets.reader import Folder, Reader
 from sidernipype.utils.files import read_json, sidecar_of
 
+_CIFTI = (".dscalar.nii", ".dtseries.nii", ".pscalar.nii")
 _QUERY = {
     "suffix": "statmap",
-    "extension": [".nii", ".nii.gz", ".img", ".dscalar.nii", ".gii", ".func.gii", ".shape.gii"],
+    "extension": [".nii", ".nii.gz", ".img", *_CIFTI, ".gii", ".func.gii", ".shape.gii"],
 }
 _STATISTICS = {"z": "z", "t": "t", "effect": "effect", "beta": "effect"}
 
@@ -27,7 +28,7 @@ def _read(files: list[Path], folder: Folder) -> Iterator[Map]:
         # Our own sidecars have the condition as the user spelled it.
         if ours and sidecar_of(path).exists():
             found.condition = read_json(sidecar_of(path)).get("Contrast", found.condition)
-        if path.name.endswith(".dscalar.nii"):
+        if path.name.endswith(_CIFTI):
             found.space = found.space or "fsLR"
         yield found
 
