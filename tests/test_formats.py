@@ -168,7 +168,7 @@ def test_other_kinds_of_cifti(tmp_path, out, kind, places):
 @pytest.mark.parametrize(("listed", "changed"), [("hdr", "img"), ("img", "hdr")])
 def test_a_change_to_either_file_of_a_pair_changes_the_cache_key(tmp_path, listed, changed):
     nib.save(nib.Nifti1Pair(brain_map(), AFFINE), tmp_path / "a.img")
-    step = ReadMaps(files=[(str(tmp_path / f"a.{listed}"), "", "")])
+    step = ReadMaps(files=[(str(tmp_path / f"a.{listed}"), "", "", "")])
     before = step.inputs.get_hashval()
     (tmp_path / f"a.{changed}").write_bytes(b"other")
     assert step.inputs.get_hashval() != before

@@ -13,14 +13,17 @@ from sidernipype.analysis.preparing import gram_matrix
 from sidernipype.config.options import Options
 from sidernipype.datasets.checks import check_people
 from sidernipype.datasets.covariates import covariate_table
+from sidernipype.datasets.features import read_features
 from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.selection import Selection
 from sidernipype.images.matrix import Matrix
+from sidernipype.images.painting import Painter
 from sidernipype.images.regions import check_atlases
 from sidernipype.learning.arrays import Array, decide
 from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fold
 from sidernipype.learning.registry import METHODS
+from sidernipype.utils.errors import UsageError
 from sidernipype.utils.names import bare_subject
 
 
@@ -37,9 +40,26 @@ class Analysis:
             self.selection, self.design.labelled_target.families, self.options.folds is not None
         )
         check_confounding(self.selection, self.design, self.covariates, self.options)
-        check_atlases(self.options.atlas, next(filter(None, self.maps.space), ""))
+        if self.has_features:
+            self._check_features()
+        else:
+            check_atlases(self.options.atlas, next(filter(None, self.maps.space), ""))
         _ = [self.lineup.recipe(method) for method in self.lineup.methods], self.lineup.scheme
         return self
+
+    def _check_features(self) -> None:
+        if anatomical := [name for name in ("mask", "searchlight") if getattr(self.options, name)]:
+            raise UsageError(
+                f"--{anatomical[0]} needs images. Choose among features with --features."
+            )
+        if self.options.atlas:
+            first = self.maps.files[0]
+            Painter.of(self.options.atlas, read_features(first.path, first.features).names)
+
+    @property
+    def has_features(self) -> bool:
+        """Whether the maps are rows of a table, and no images."""
+        return bool(self.maps.features.iloc[0])
 
     @property
     def maps(self) -> MapTable:

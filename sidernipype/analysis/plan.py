@@ -48,7 +48,7 @@ class Plan:
         ]
         given += [e.path for e in self.study.experiments.values()]
         given += [path for o in options for path in (o.mask, *o.atlas)]
-        return [*filter(None, given), *self.maps.path[self.maps.job.isna()]]
+        return [*filter(None, given), *set(self.maps.path[self.maps.job.isna()])]
 
     def disk_needed(self) -> int:
         """Roughly: each map once as read, and once in each analysis's matrix."""
@@ -109,7 +109,7 @@ def _plan(catalogue: Catalogue, level: str, thorough: bool) -> Plan:
     jobs = [[job for job in map(pending, own) if job.outputs] for own in jobs_by_subject(good)]
     problems += [problem for own in jobs for job in own for problem in check_job(job)]
     problems += _broken([options.mask for _, options in selections if options.mask], inspect)
-    finished = good[good.job.isna()]
+    finished = good[good.job.isna() & (good.features == "")]
     rows = defaultdict(list)
     for file in finished.files:
         for path in filter(None, file[:2]):

@@ -38,6 +38,8 @@ class Regions(Question):
 
     def run(self, analysis: Analysis, matrix: Matrix, task: Task) -> Values:
         """Each region's score, and the best score of all regions under each permutation."""
+        if analysis.has_features:  # Their atlas only shows where they are.
+            return {}
         lineup = analysis.lineup
         design = analysis.design_for(task.method)
         regions = _regions(analysis, matrix)
@@ -54,6 +56,8 @@ class Regions(Question):
         return {"scores": scores, "null": null}
 
     def answer(self, analysis: Analysis, matrix: Matrix, results: Results) -> Answer:
+        if analysis.has_features:
+            return Answer()
         regions, tables = _regions(analysis, matrix), []
         answer = Answer(sections={"Regions": "regions"}, methods=[_METHODS])
         members = list(regions.values())

@@ -11,6 +11,7 @@ from sidernipype.analysis.patterns import pattern_answer
 from sidernipype.analysis.question import Answer, Question, Results, Statmap, Task, Values
 from sidernipype.config.options import Options
 from sidernipype.evaluation.crossval import HeldOut, mean_score, model_of
+from sidernipype.images.grids import Features
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.model import FORMAT_VERSION
 from sidernipype.learning.arrays import Array, group_means
@@ -93,7 +94,36 @@ class FinalFit(Question):
                     images.append(Statmap(method, "stability", _STABILITY, agreement))
                     stability.append((method, summary.mean_cosine))
         details = {"stability": pd.DataFrame(stability, columns=["method", "weight_stability"])}
-        return replace(answer, images=images + answer.images, details=details)
+        answer = replace(answer, images=images + answer.images, details=details)
+        if isinstance(grid := matrix.mask.grid, Features) and fits:
+            names = np.array(grid.names)[matrix.mask.index]
+            answer.tables["weights"] = _ranked_features(analysis, names, answer.images)
+        return answer
+
+
+def _ranked_features(analysis: Analysis, names: Array, images: list[Statmap]) -> pd.DataFrame:
+    """For each method and contrast, the features by the size of their weight."""
+    columns = {
+        "weight": "weight",
+        "stability": "stability",
+        "pattern": "pattern",
+        "patternp": "p_fwe",
+    }
+    weighted, parts = [image.desc for image in images if image.stat == "weight"], []
+    for method in (
+        name for name in dict.fromkeys([*analysis.lineup.methods, *weighted]) if name in weighted
+    ):
+        own = {columns[i.stat]: i.values for i in images if i.desc == method and i.stat in columns}
+        for number, sides in enumerate(analysis.contrasts):
+            table = pd.DataFrame({"feature": names} | {k: v[:, number] for k, v in own.items()})
+            table = table.sort_values("weight", key=abs, ascending=False, kind="stable")
+            keys = {
+                "method": method,
+                "contrast": " against ".join(sides),
+                "rank": np.arange(len(names)) + 1,
+            }
+            parts.append(table.assign(**keys)[[*keys, *table]])
+    return pd.concat(parts)
 
 
 @dataclass

@@ -113,6 +113,11 @@ class Inputs:
     derivatives: list[Path] = option(
         [], "the folders with INPUT's first-level results or preprocessed runs", "DIR", flags=["-d"]
     )
+    features: list[str] = option(
+        [],
+        "the table's columns that are the map, such as 'roi_*'; it then needs no path",
+        "PATTERN",
+    )
     participant_label: list[str] = option(
         [], "only these subjects of INPUT", "LABEL", flags=["--participant_label"]
     )

@@ -33,6 +33,7 @@ class Catalogue:
     def __init__(self, study: Study, output_dir: Path, layouts: Layouts) -> None:
         self.study, inputs = study, study.inputs
         others = Inputs(
+            features=inputs.features,
             confounds=inputs.confounds,
             smoothing_fwhm=inputs.smoothing_fwhm,
             per_trial=inputs.per_trial,
@@ -117,7 +118,7 @@ class Catalogue:
                 f"{place[0]} has no task '{task or fallback}'. It has {listing(tasks)}."
             )
         name = f"{prefix}:{found}" if prefix else found
-        return Part(name, maps[maps.experiment == found], not place[0].is_dir())
+        return Part(name, maps[maps.experiment == found], not maps.origin.any())
 
     def analyses(self) -> list[tuple[Selection, Options]]:
         planned = []

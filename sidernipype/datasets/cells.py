@@ -48,14 +48,20 @@ def as_numbers(values: pd.Series, what: str) -> pd.Series:
     numbers = parse_numbers(values)
     if len(wrong := values[numbers.isna() & (without_missing(values) != "")]):
         raise DataError(f"{what} holds {listing(wrong)} among numbers. Write a number, or n/a.")
-    commas = values.str.contains(",")
-    grouped = values.str.fullmatch(r"[1-9]\d{0,2},\d{3}")
-    if commas.any() and grouped[commas].all() and (numbers[~commas].abs() >= 100).any():
+    refuse_unclear_commas(values, numbers, what)
+    return numbers
+
+
+def refuse_unclear_commas(values: pd.Series, numbers: pd.Series, what: str) -> None:
+    """Beside 987, the cell 1,234 may mean a thousand and more."""
+    commas = values.str.contains(",", regex=False)
+    if not (commas.any() and (numbers[~commas].abs() >= 100).any()):
+        return
+    if values[commas].str.fullmatch(r"[1-9]\d{0,2},\d{3}").all():
         raise DataError(
             f"In {what}, the comma of '{values[commas].iloc[0]}' could mark decimals or thousands. "
             "Write numbers with a decimal point and no separators."
         )
-    return numbers
 
 
 def as_categories(values: pd.Series) -> pd.Series:

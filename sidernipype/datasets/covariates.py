@@ -12,14 +12,14 @@ from sidernipype.datasets.tables import column_key
 from sidernipype.utils.errors import DataError, UsageError, listing
 from sidernipype.utils.names import loose, match
 
-_SITE = re.compile(r"(scan|scanning|acquisition)?(site|scanner|center|centre)(id|name)?|dataset")
+SITE = re.compile(r"(scan|scanning|acquisition)?(site|scanner|center|centre)(id|name)?|dataset")
 #: Categories, even where they are coded as numbers.
 _CATEGORIES = ("sex", "gender", "group", "session", "run")
 
 
 def site_table(maps: MapTable, label_column: str | None = None) -> pd.DataFrame:
     """The columns that name a site, and that vary within an experiment. A blank is a site too."""
-    names = [column for column in maps.public if _SITE.fullmatch(loose(column))]
+    names = [column for column in maps.public if SITE.fullmatch(loose(column))]
     label = match(column_key(label_column or ""), names)
     table = pd.DataFrame(
         {c: as_categories(maps.public[c]) for c in names if c != label}, maps.frame.index
@@ -44,7 +44,7 @@ def covariate_table(maps: MapTable, options: Options) -> pd.DataFrame:
         column = maps.find_column(name, "--covariates")
         if column == label:
             raise UsageError(f"--covariates {name}: that is the label itself. Leave it out.")
-        is_site = _SITE.fullmatch(loose(column))
+        is_site = SITE.fullmatch(loose(column))
         if is_site and regressed:
             continue
         values = without_missing(maps.public[column])

@@ -10,6 +10,7 @@ from sidernipype.config.options import Inputs
 from sidernipype.datasets import readers
 from sidernipype.datasets.choosing import keep_one_level
 from sidernipype.datasets.entities import known_entities, parse_entities
+from sidernipype.datasets.features import feature_query
 from sidernipype.datasets.filters import MapFilter
 from sidernipype.datasets.layouts import Layouts
 from sidernipype.datasets.listed import read_maps_table
@@ -40,6 +41,10 @@ def find_maps(
     if not path.exists():
         raise MissingInputError(f"{path} does not exist. Give a dataset or a table of maps.")
     admits = MapFilter(inputs)
+    if inputs.features and path.is_dir() and not (path := path / "maps.tsv").exists():
+        raise UsageError(
+            f"--features takes a table, and {path.parent} is a folder with no maps.tsv."
+        )
     if path.is_dir():
         whole = Folder(path, raw_root(path), inputs, layouts, output_dir, wanted.conditions)
         admits.check([*known_entities(), "model"])
@@ -54,7 +59,7 @@ def find_maps(
         raise UsageError(
             f"{path} is not a dataset or a table. List the maps in a .tsv, .csv or .xlsx file."
         )
-    maps = read_maps_table(path)
+    maps = read_maps_table(path, feature_query(inputs.features, wanted.columns))
     admits.check([*known_entities(), *maps.public])
     if admits.subjects or admits.entities:
         maps = maps[[admits(row) for row in maps.public.to_dict("records")]]

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from sidernipype.datasets.cells import without_missing
+from sidernipype.datasets.features import read_features
 from sidernipype.datasets.maps import BY_CONDITION, PUBLIC, MapTable
 from sidernipype.datasets.participants import join_participants
 from sidernipype.datasets.readers.feat import is_native_zstat
@@ -27,30 +28,47 @@ LISTS = {
 }
 
 
-def maps_from_lists(lists: dict[str, Any], covariates_file: str | None) -> MapTable:
-    needed = ["in_files", "subjects"] + ["labels"] * (covariates_file is None)
+def maps_from_lists(
+    lists: dict[str, Any], covariates_file: str | None, features: str = ""
+) -> MapTable:
+    """With `features`, the files are tables, and any other list has a value for each of their rows."""
+    needed = ["in_files"] + (["subjects"] + ["labels"] * (covariates_file is None)) * (not features)
     if absent := [name for name in needed if lists[name] is None]:
         raise UsageError(f"The input {listing(absent)} is not set. Give one value for each map.")
     columns = {name: values for name, values in lists.items() if values is not None}
-    n = len(columns["in_files"])
-    if wrong := [f"{name} ({len(values)})" for name, values in columns.items() if len(values) != n]:
+    paths = [_locate(Path.cwd(), path) for path in columns.pop("in_files")]
+    table = pd.DataFrame({"path": paths, "experiment": "maps"}, dtype=object)
+    if features:
+        parts = (_listed_rows(Path(path), features) for path in paths)
+        table = pd.concat(parts, ignore_index=True).fillna("")
+    if wrong := [f"{name} ({len(own)})" for name, own in columns.items() if len(own) != len(table)]:
         raise UsageError(
-            f"There are {n} in_files, but not as many {listing(wrong)}. Give one for each."
+            f"There are {len(table)} maps in in_files, but not as many {listing(wrong)}. Give one for each."
         )
-    cells = {
-        LISTS[name]: ["" if v == "n/a" else v for v in values] for name, values in columns.items()
-    }
-    table = _without_missing_keys(pd.DataFrame(cells, dtype=object))
-    table["path"] = [_locate(Path.cwd(), path) for path in table["path"]]
-    if not table["subject"].all():
+    for name, values in columns.items():
+        table[LISTS[name]] = pd.Series(values, dtype=object).replace("n/a", "")
+    if not table["experiment"].any():
+        table["experiment"] = "maps"
+    if not (table := _without_missing_keys(table))["subject"].all():
         raise UsageError("Some subjects are missing. Give the subject of every map.")
-    maps = listed_maps(table, "maps")
+    maps = listed_maps(table, features)
     return join_participants(maps, Path(covariates_file)) if covariates_file else maps
 
 
-def read_maps_table(path: Path) -> MapTable:
-    table = read_table(path, ["path", "subject"])
-    table = table[(table != "").any(axis=1)].copy()
+def read_maps_table(path: Path, features: str = "") -> MapTable:
+    """features: a `feature_query`, if the table holds the maps themselves."""
+    return listed_maps(_listed_rows(path, features), features)
+
+
+def _listed_rows(path: Path, features: str) -> pd.DataFrame:
+    table = (
+        read_features(path, features).rows if features else read_table(path, ["path", "subject"])
+    )
+    if features:
+        table = table.assign(
+            path=_locate(Path.cwd(), str(path)), map=table.index.astype(str)
+        ).astype(object)
+    table = table[(table != "").any(axis=1)]
     if table.empty:
         raise DataError(f"{path} lists no maps. Add a row for each.")
     table = _without_missing_keys(table)
@@ -59,8 +77,10 @@ def read_maps_table(path: Path) -> MapTable:
         if len(gaps := table.index[table[column] == ""]):
             remedy = " A subject called NA is written sub-NA." * (column == "subject")
             raise DataError(f"{path} has no {column} on line {listing(gaps)}. Fill it in.{remedy}")
-    table["path"] = [_locate(path.parent, cell) for cell in table["path"]]
-    return listed_maps(table, path.stem)
+    table["path"] = table["path"].map(
+        {cell: _locate(path.parent, cell) for cell in set(table["path"])}
+    )
+    return table if "experiment" in optional else table.assign(experiment=path.stem)
 
 
 def _without_missing_keys(table: pd.DataFrame) -> pd.DataFrame:
@@ -69,20 +89,23 @@ def _without_missing_keys(table: pd.DataFrame) -> pd.DataFrame:
     return table.assign(**{name: without_missing(table[name]) for name in keys})
 
 
-def listed_maps(table: pd.DataFrame, experiment: str) -> MapTable:
-    """Maps that a user listed, one to a row. `experiment` is for a table that names none."""
+def listed_maps(table: pd.DataFrame, features: str) -> MapTable:
+    """Maps that a user listed, one to a row."""
     ours, paths = table.filter(PUBLIC).copy(), table["path"]
-    if "experiment" not in ours or not ours["experiment"].any():
-        ours["experiment"] = experiment
-    if "space" not in ours:
-        ours["space"] = paths.map(os.path.basename).map(space_in)
-    # Files whose names differ only in the statistic are the same map.
-    stat = paths.str.extract(r"_stat-(z|t|effect)_[^/]*$", expand=False)
-    rest = paths.str.replace(r"_stat-\w+?_", "_", regex=True)
-    ours["statistic"] = stat.where(stat.groupby(rest).transform("nunique") > 1).fillna("")
-    ours["row"] = _rows(table)
-    native = "is in its subject's own space. Give the folder of FEAT results as the input instead"
-    ours["problem"] = [native if is_native_zstat(path) else "" for path in paths]
+    if features:
+        ours = ours.assign(row=table["map"], features=features)
+    else:
+        if "space" not in ours:
+            ours["space"] = paths.map(os.path.basename).map(space_in)
+        # Files whose names differ only in the statistic are the same map.
+        stat = paths.str.extract(r"_stat-(z|t|effect)_[^/]*$", expand=False)
+        rest = paths.str.replace(r"_stat-\w+?_", "_", regex=True)
+        ours["statistic"] = stat.where(stat.groupby(rest).transform("nunique") > 1).fillna("")
+        native = (
+            "is in its subject's own space. Give the folder of FEAT results as the input instead"
+        )
+        ours["problem"] = [native if is_native_zstat(path) else "" for path in paths]
+        ours["row"] = _rows(table)
     return tidy(MapTable.of(ours, table.drop(columns=PUBLIC, errors="ignore")))
 
 

@@ -26,6 +26,7 @@ class MapFile(NamedTuple):
     path: str
     right: str = ""
     row: str = ""
+    features: str = ""
 
     @property
     def name(self) -> str:
@@ -51,6 +52,8 @@ class Map:
     right: str = ""
     #: Which of its file's maps it is: a number from 1, or a name. See `BY_CONDITION`.
     row: str = ""
+    #: For a table of features, the `feature_query` that finds its columns. `row` is then its line.
+    features: str = ""
     #: Whatever else tells apart several files for the same map, such as their resolution.
     variant: str = ""
     #: The level of the model that made it, where one folder holds several levels.

@@ -7,7 +7,7 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -36,15 +36,18 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s-]+", "_", name.strip().casefold()).lstrip("_")
 
 
-def read_table(
-    path: str | Path,
-    required: Sequence[str],
-    is_numeric: Callable[[str, str], bool] = lambda cell, name: False,
-) -> pd.DataFrame:
-    """The rows below the first line that has the required columns, indexed by line number.
+def read_table(path: str | Path, required: Sequence[str]) -> pd.DataFrame:
+    """The rows below the first line that has the required columns, indexed by line number."""
+    return read_with_numbers(path, required, lambda heading, name: False)[0]
 
-    is_numeric: given a column's heading and our name for it, whether to read it as numbers, which
-    is much faster. Such a column keeps its heading, and stays text if it holds anything else.
+
+def read_with_numbers(
+    path: str | Path, required: Sequence[str], is_numeric: Callable[[str, str], bool]
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """As `read_table`, and apart from that the columns that are read as numbers, which is much faster.
+
+    is_numeric: given a column's heading and our name for it, whether it is one of those. Such a
+    column keeps its heading, and stays text if it holds anything else.
     """
     try:
         sheets = [(text, _find_header(text, required)) for text in _texts(path)]
@@ -95,21 +98,18 @@ def _find_header(text: str, required: Sequence[str]) -> _Header:
 
 def _names(cells: list[str]) -> list[str]:
     """Lower case, unless that would give two columns one name. Row numbers get no name."""
-    keys = [re.sub(r"^unnamed:_\d+$", "", column_key(cell)) for cell in cells]
+    keys = ["" if key.startswith("unnamed:_") else key for key in map(column_key, cells)]
     counts = Counter(keys)
+    synonyms = {theirs: ours for theirs, ours in _SYNONYMS.items() if ours not in counts}
     return [
-        cell
-        if key and counts[key] > 1
-        else key
-        if _SYNONYMS.get(key) in counts
-        else _SYNONYMS.get(key, key)
+        cell if key and counts[key] > 1 else synonyms.get(key, key)
         for cell, key in zip(cells, keys)
     ]
 
 
 def _body(
     path: str | Path, text: str, header: _Header, is_numeric: Callable[[str, str], bool]
-) -> pd.DataFrame:
+) -> tuple[pd.DataFrame, pd.DataFrame]:
     if repeated := [name for name, n in Counter(header.names).items() if name and n > 1]:
         raise DataError(f"{path} has the column {listing(repeated)} twice. Rename one.")
     numeric = [
@@ -120,22 +120,29 @@ def _body(
     if _has_row_names(table, beyond, header):
         table, beyond = _parse(content, header, [False, *numeric])
         table = table.iloc[:, 1:]
-    table.columns = [cell if own else name for cell, name, own in zip(*header[:2], numeric)]
-    words = table.loc[:, _is_text(table)]
-    if len(wrong := table.index[beyond | _spans_rows(words)]):
+    if len(wrong := table.index[beyond | _spans_rows(table.loc[:, _is_text(table)])]):
         raise DataError(f"Line {wrong[0]} of {path} does not fit the header. Check its quotes.")
     # Files that were joined end to end repeat their header.
     repeats = table.iloc[:, 0].isin(header.cells[:1]) & table.iloc[:, -1].isin(header.cells[-1:])
-    kept = _filled(table) & ~repeats.to_numpy()
-    table = table.drop(columns="") if "" in table else table
-    for name in filter(None, words):
-        # macOS writes é as two characters. A path must stay as it is.
-        cells = {
-            c: c if name == "path" else unicodedata.normalize("NFC", c) for c in set(words[name])
-        }
-        cells |= {cell: "" for cell in cells if cell.lower() == "n/a"}
-        table[name] = words[name].map(cells).astype(object)
-    return table if kept.all() else table[kept]
+    if not (kept := _filled(table) & ~repeats.to_numpy()).all():
+        table = table[kept]
+    words = {
+        name: _plain_cells(table.iloc[:, number], name)
+        for number, name in enumerate(header.names)
+        if name and not numeric[number]
+    }
+    headings = list(compress(header.cells, numeric))
+    return pd.DataFrame(words, table.index, dtype=object), table.loc[:, numeric].set_axis(
+        headings, axis=1
+    )
+
+
+def _plain_cells(cells: pd.Series, name: str) -> pd.Series:
+    """macOS writes é as two characters. A path must stay as it is."""
+    plain = {
+        c: c if name == "path" else unicodedata.normalize("NFC", c) for c in set(cells.tolist())
+    }
+    return cells.map(plain | {cell: "" for cell in plain if cell.lower() == "n/a"})
 
 
 def _parse(content: bytes, header: _Header, numeric: list[bool]) -> tuple[pd.DataFrame, np.ndarray]:

@@ -10,12 +10,13 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 from isal import igzip
 from nibabel.volumeutils import apply_read_scaling
 from numpy.typing import NDArray as Array
 
 from sidernipype.datasets.hemispheres import side_of
-from sidernipype.images.grids import Grayordinates, Grid, Surface, Volume
+from sidernipype.images.grids import Features, Grayordinates, Grid, Surface, Volume
 from sidernipype.utils.errors import DataError, UserError
 from sidernipype.utils.files import require, stamp
 
@@ -44,6 +45,8 @@ def opened(path: str) -> Iterator[Stack]:
                 yield _compressed(path, stream)
         elif re.search(r"\.[dp](scalar|tseries|label)\.nii$", path):
             yield _cifti(path, stamp(path))
+        elif path.endswith(".tsv"):
+            yield _feature_values(path)
         elif path.endswith(".annot"):
             yield _annotation(path)
         elif isinstance(image := nib.load(path), nib.GiftiImage):
@@ -159,6 +162,16 @@ def _annotation(path: str) -> Stack:
     grid = Surface((len(numbers),), (_STRUCTURES[side_of(path)],))
     labels = {number: name.decode() for number, name in enumerate(names, 1)}
     return Stack(grid, [""], lambda _: (numbers + 1).astype(np.float32), labels=labels)
+
+
+def _feature_values(path: str) -> Stack:
+    """What `Features.save` wrote."""
+    table = pd.read_csv(
+        path, sep="\t", dtype={"feature": str, "value": "f4"}, keep_default_na=False
+    )
+    return Stack(
+        Features(tuple(table["feature"])), [""], lambda _: table["value"].to_numpy(copy=True)
+    )
 
 
 def files_of(path: Path) -> list[Path]:

@@ -1,4 +1,4 @@
-"""Where a map's values lie: a volume's voxels, or a surface's vertices. Values are always flat."""
+"""Where a map's values lie: voxels, a surface's vertices or a table's columns. Values are always flat."""
 
 import re
 from dataclasses import dataclass
@@ -7,10 +7,12 @@ from typing import Any
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 from isal import igzip
 from nibabel.affines import apply_affine, from_matvec
 from numpy.typing import NDArray as Array
 
+from sidernipype.datasets.tables import to_tsv
 from sidernipype.utils.files import write_bytes
 
 #: Affines that differ by rounding put a voxel within this distance of the same place.
@@ -122,4 +124,22 @@ class Grayordinates:
         return [write_bytes(Path(f"{stem}.{end}.nii"), image.to_bytes())]
 
 
-Grid = Volume | Surface | Grayordinates
+@dataclass(frozen=True)
+class Features:
+    """The columns of a table. Their "image" is a table too, with a row for each."""
+
+    names: tuple[str, ...]
+
+    def __hash__(self) -> int:
+        return self.size
+
+    @property
+    def size(self) -> int:
+        return len(self.names)
+
+    def save(self, values: Array, stem: Path) -> list[Path]:
+        table = pd.DataFrame({"feature": self.names, "value": values.astype(np.float32)})
+        return [write_bytes(Path(f"{stem}.tsv"), to_tsv(table, "%.9g"))]
+
+
+Grid = Volume | Surface | Grayordinates | Features

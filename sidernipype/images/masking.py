@@ -71,7 +71,7 @@ def _screen(sample: Array, maps: MapTable) -> tuple[Array, Array]:
     sizes, far, weights = np.ones((3, len(maps)), np.float32)
     for rows in maps.frame.groupby("source").indices.values():
         own = sample[rows], people[rows], maps.labelled.to_numpy()[rows]
-        sizes[rows], far[rows] = screening.sizes(*own), screening.distances(*own)
+        sizes[rows], far[rows] = screening.units(*own), screening.distances(*own)
         rows = rows[own[2]]
         weights[rows] = screening.scaling_weights(far[rows], people[rows], labels[rows])
     if (wrong := np.abs(np.log(sizes)) > np.log(screening.OTHER_UNITS)).any():
@@ -80,7 +80,7 @@ def _screen(sample: Array, maps: MapTable) -> tuple[Array, Array]:
         raise DataError(
             f"The maps of subject {listing(maps.subject[wrong])} seem to be in other units: "
             f"{maps.subject.iloc[first]}'s are {sizes[first]:.3g} times the size of the median "
-            f"subject's, as in {maps.path.iloc[worst]}. Give everybody the same kind of "
+            f"subject's, as in {maps.names.iloc[worst]}. Give everybody the same kind of "
             "statistic, or leave them out."
         )
     return far, weights

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.typing import NDArray as Array
 
 from sidernipype.datasets.choosing import NATIVE_SPACES
+from sidernipype.datasets.features import feature_query
 from sidernipype.datasets.listed import read_maps_table
 from sidernipype.datasets.maps import MapFile, MapTable
 from sidernipype.datasets.tables import TABLE_SUFFIXES
@@ -34,7 +35,7 @@ def apply_model(
 
     model: a `stat-model` image or its sidecar. With more than two conditions, any or all of the set.
     maps: an image, a list of them, or a table with the columns path and subject. The two
-        GIFTI files of a map are paired by their names.
+        GIFTI files of a map are paired by their names. A model of features takes a table of them.
     subjects: each map's subject, or one for all. Each person's decisions are then centred, which
         assumes that they have the usual mix of conditions. A single map is never centred.
     center: centre without `subjects`. A table names them, and other maps are one person's.
@@ -42,13 +43,14 @@ def apply_model(
     """
     sidecars = _sidecars(as_paths(model, "model"))
     parts, folder = [read_json(path) for path in sidecars], sidecars[0].parent
-    listed, is_table = _new_maps(as_paths(maps, "maps"), subjects)
+    images = [read_map(_image_of(path, part["Images"])) for path, part in zip(sidecars, parts)]
+    features = feature_query(getattr(images[0][0], "names", ()))
+    listed, is_table = _new_maps(as_paths(maps, "maps"), subjects, features)
     center, first = center or subjects is not None, parts[0]
     if center and first["MeanDecision"] is None:
         raise UsageError(
             f"{sidecars[0]} predicts one label per person, which centring would erase. Do not centre."
         )
-    images = [read_map(_image_of(path, part["Images"])) for path, part in zip(sidecars, parts)]
     _check_spaces(listed.files, first["Space"])
     mean_file = (
         MapFile(*(str(folder / name) for name in first["MeanImages"]))
@@ -93,10 +95,12 @@ def _sidecars(paths: list[Path]) -> list[Path]:
     return list(sets.pop())
 
 
-def _new_maps(paths: list[Path], subjects: Any) -> tuple[MapTable, bool]:
+def _new_maps(paths: list[Path], subjects: Any, features: str) -> tuple[MapTable, bool]:
     """The maps, and whether a table listed them."""
     if is_table := len(paths) == 1 and paths[0].suffix.lower() in TABLE_SUFFIXES:
-        maps = read_maps_table(paths[0])
+        maps = read_maps_table(paths[0], features)
+    elif features:
+        raise UsageError("This model was trained on features. Give one table that has them.")
     else:
         maps = MapTable.of({"path": list(map(str, paths)), "subject": ""})
     if subjects is not None:

@@ -11,7 +11,7 @@ from nilearn.reporting import get_clusters_table
 from numpy.typing import NDArray as Array
 from scipy import ndimage
 
-from sidernipype.images.grids import Grid, Volume
+from sidernipype.images.grids import Features, Grid, Volume
 
 
 def peaks(values: Array, p_values: Array, grid: Grid, index: Array, most: int = 50) -> pd.DataFrame:
@@ -19,6 +19,8 @@ def peaks(values: Array, p_values: Array, grid: Grid, index: Array, most: int = 
     table = pd.DataFrame({"value": values, "p_fwe": p_values}, index)[p_values <= 0.05]
     if not isinstance(grid, Volume):
         strongest = table.sort_values("value", key=abs, ascending=False).head(most)
+        if isinstance(grid, Features):
+            return strongest.rename(index=lambda n: grid.names[n]).reset_index(names="feature")
         return strongest.assign(size=1).reset_index(names="vertex")
     full, rows = np.zeros(grid.size), []
     full[table.index] = table["value"]

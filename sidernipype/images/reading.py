@@ -10,11 +10,12 @@ import nibabel as nib
 import numpy as np
 from numpy.typing import NDArray as Array
 
+from sidernipype.datasets.features import read_features
 from sidernipype.datasets.hemispheres import right_of
 from sidernipype.datasets.maps import BY_CONDITION, MapFile
-from sidernipype.images.background import without_background
+from sidernipype.images.background import TRUE_ZERO, without_background
 from sidernipype.images.formats import Stack, opened
-from sidernipype.images.grids import Grid, Surface, Volume
+from sidernipype.images.grids import Features, Grid, Surface, Volume
 from sidernipype.utils.errors import DataError, listing
 from sidernipype.utils.names import match, number_key
 
@@ -34,7 +35,15 @@ def by_file(files: Iterable[MapFile]) -> list[list[MapFile]]:
 
 def read_data(files: list[MapFile]) -> Iterator[tuple[MapFile, Grid, Array]]:
     """Maps of one file, in one pass over it, with zero wherever there is no data."""
-    return _read(files, clean=True)
+    return _feature_rows(files) if files[0].features else _read(files, clean=True)
+
+
+def _feature_rows(files: list[MapFile]) -> Iterator[tuple[MapFile, Grid, Array]]:
+    table = read_features(files[0].path, files[0].features)
+    grid = Features(table.names)
+    for file in files:
+        values = table.values[table.rows.index.get_loc(int(file.row))]
+        yield file, grid, np.where(values == 0, TRUE_ZERO, values)
 
 
 def _read(files: list[MapFile], clean: bool) -> Iterator[tuple[MapFile, Grid, Array]]:

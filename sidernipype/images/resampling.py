@@ -11,8 +11,9 @@ from nilearn.image import resample_img
 from nilearn.image.resampling import BoundingBoxError
 from numpy.typing import NDArray as Array
 
-from sidernipype.images.grids import Grid, Surface, Volume
-from sidernipype.utils.errors import DataError
+from sidernipype.images.grids import Features, Grid, Surface, Volume
+from sidernipype.utils.errors import DataError, listing
+from sidernipype.utils.names import tight
 
 _VOXELS = "voxels"
 _HEMISPHERES = {
@@ -32,6 +33,8 @@ def sampler(
         return lambda values: values[index]
     if isinstance(source, Volume) and isinstance(target, Volume):
         return _volume_sampler(source, target, index, nearest)
+    if isinstance(source, Features) and isinstance(target, Features):
+        return itemgetter(_by_name(source, [target.names[i] for i in index], name))
     theirs, ours, moves = _parts(source), _parts(target), []
     if len(theirs) == len(ours) == 1 and "" in {*theirs, *ours}:  # A surface may not name its side.
         theirs = dict(zip(ours, theirs.values()))
@@ -64,6 +67,17 @@ def sampler(
         return sampled
 
     return sample
+
+
+def _by_name(source: Features, wanted: list[str], owner: object) -> Array:
+    numbers = {tight(name): n for n, name in enumerate(source.names)}
+    exact = {name: n for n, name in enumerate(source.names)}
+    if absent := [name for name in wanted if name not in exact and tight(name) not in numbers]:
+        raise DataError(
+            f"{owner} lacks {len(absent)} of the target's features: {listing(absent, 5)}. Choose "
+            "those that all tables have with --features."
+        )
+    return np.array([exact[name] if name in exact else numbers[tight(name)] for name in wanted])
 
 
 class _Part(NamedTuple):

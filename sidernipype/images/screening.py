@@ -13,15 +13,25 @@ OTHER_UNITS = 10
 FAR = 3
 #: Variances within this factor of the median subject's are about the usual one.
 _USUAL = 1.3
+#: In fewer voxels or features than this, a subject can seem very large or small by chance.
+_FEWEST_VOXELS = 20
 
 
 def sizes(sample: Array, people: Array, known: Array) -> Array:
     """(maps,) the root mean square of each subject's maps, over the median subject's."""
+    if np.count_nonzero(sample.any(axis=0)) < _FEWEST_VOXELS:
+        return np.ones(len(sample))
     squares = (sample**2).sum(axis=1) / np.maximum(np.count_nonzero(sample, axis=1), 1)
     counts = np.bincount(people, squares > 0)
     means = np.bincount(people, squares) / np.maximum(counts, 1)
     usual = np.median(means[np.unique(people[known])])
     return np.sqrt(np.where(counts > 0, means / usual, 1) if usual else np.ones(len(means)))[people]
+
+
+def units(sample: Array, people: Array, known: Array) -> Array:
+    """(maps,) as `sizes`, with every voxel counting alike, since features may differ in their units."""
+    scale = np.sqrt(np.mean(sample[known] ** 2, axis=0))
+    return sizes(sample / np.where(scale > 0, scale, np.inf), people, known)
 
 
 def distances(sample: Array, people: Array, known: Array) -> Array:

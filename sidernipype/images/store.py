@@ -11,11 +11,14 @@ from numpy.typing import NDArray as Array
 
 from sidernipype.datasets.maps import MapFile
 from sidernipype.images.background import looks_cut
-from sidernipype.images.grids import Grid
+from sidernipype.images.grids import Features, Grid
 from sidernipype.images.reading import by_file, read_data, read_map
 from sidernipype.utils.errors import UserError, raise_together
 from sidernipype.utils.files import read_json, write_json
 from sidernipype.utils.threads import in_order
+
+#: Two rows of features with fewer distinct values than this may be equal by chance.
+_TELLING_VALUES = 10
 
 
 class Record(NamedTuple):
@@ -30,17 +33,22 @@ class Record(NamedTuple):
 @dataclass(frozen=True)
 class Store:
     """A folder. For each map, one .npy file has a bit for each voxel, and one the values of those
-    voxels whose bit is set. `index.json` lists the maps, and an empty image stands for each grid."""
+    voxels whose bit is set. `index.json` lists the maps, and an empty image stands for each grid.
+    Features stay in their table."""
 
     folder: Path
     records: dict[MapFile, Record]
 
     def covered(self, file: MapFile) -> Array:
+        if file.features:
+            return np.ones(self.records[file].grid.size, bool)
         record = self.records[file]
         bits = np.load(self.folder / f"{record.number}_covered.npy")
         return np.unpackbits(bits, count=record.grid.size).view(bool)
 
     def values(self, file: MapFile) -> Array:
+        if file.features:
+            return next(read_data([file]))[2]
         values = np.zeros(self.records[file].grid.size, np.float32)
         values[self.covered(file)] = np.load(
             self.folder / f"{self.records[file].number}_values.npy"
@@ -71,21 +79,30 @@ class Store:
         return cls(folder, records)
 
 
+def _digest(values: Array) -> tuple[int, ...]:
+    """Two checksums give 64 bits, in a tenth of the time of a cryptographic hash."""
+    half = len(values) // 2
+    return crc32(values[:half].data), crc32(values[half:].data)
+
+
 def read_maps(files: Iterable[MapFile], folder: Path, n_threads: int = 1) -> Store:
     """Read all the files, and only then complain about all the broken ones."""
     numbers = {file: number for number, file in enumerate(dict.fromkeys(files))}
     grids = dict[Grid, Grid]()
 
     def keep(number: int, grid: Grid, values: Array) -> Record:
+        grid = grids.setdefault(grid, grid)
+        if isinstance(grid, Features):
+            is_telling = len(np.unique(values)) >= _TELLING_VALUES
+            return Record(
+                grid, number, grid.size, _digest(values) if is_telling else (number,), False
+            )
         covered = values != 0
         bits, present = np.packbits(covered), values[covered]
         np.save(folder / f"{number}_covered.npy", bits)
         np.save(folder / f"{number}_values.npy", present)
-        # Three checksums give 96 bits, in a tenth of the time of a cryptographic hash.
-        digest = tuple(crc32(part.data) for part in (bits, *np.array_split(present, 2)))
-        return Record(
-            grids.setdefault(grid, grid), number, len(present), digest, looks_cut(present)
-        )
+        digest = (crc32(bits.data), *_digest(present))
+        return Record(grid, number, len(present), digest, looks_cut(present))
 
     def keep_all(group: list[MapFile]) -> dict[MapFile, Record] | UserError:
         try:

@@ -61,22 +61,27 @@ def _code() -> str:
     )
 
 
-def _state(value: Any) -> Any:
-    """A value, with the state of each file that it names. JSON files count by their content."""
-    if isinstance(value, dict):
-        tables = [name_table(Path(path)) for path in flatten(value.get("atlas") or [])]
-        return [{key: _state(item) for key, item in value.items()}, _state(tables)]
-    if isinstance(value, list | tuple):
-        return [_state(item) for item in value]
-    if not (isinstance(value, str | Path) and os.path.isabs(value) and os.path.exists(value)):
+def _state(inputs: dict[str, Any]) -> Any:
+    """The inputs, and the state of each file that they name. JSON files count by their content."""
+    texts: set[str] = set()
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, dict):
+            texts.update(str(name_table(Path(path))) for path in flatten(value.get("atlas") or []))
+            return {key: plain(item) for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            return list(map(plain, value))
+        if isinstance(value, str | Path):
+            texts.add(str(value))
         return repr(value)
-    path = Path(value)
-    if path.is_dir():
-        return [str(path), [stamp(inner) for inner in sorted(path.iterdir())]]
-    return [
-        str(path),
-        digest(path.read_text("utf-8")) if path.suffix == ".json" else file_state(path),
-    ]
+
+    def content(path: Path) -> Any:
+        if path.is_dir():
+            return [stamp(inner) for inner in sorted(path.iterdir())]
+        return digest(path.read_text("utf-8")) if path.suffix == ".json" else file_state(path)
+
+    values = plain(inputs)
+    return values, {t: content(Path(t)) for t in texts if os.path.isabs(t) and os.path.exists(t)}
 
 
 def file_state(path: Path) -> list:

@@ -6,14 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from sidernipype.analysis.plan import make_plan, size_of
-from sidernipype.config.options import SELECTING, Inputs, Options, checked, names_of
+from sidernipype.config.options import SELECTING, Inputs, Options, build, checked, names_of
 from sidernipype.config.study import load_study
+from sidernipype.datasets.features import feature_query
 from sidernipype.datasets.jobs import Job
 from sidernipype.datasets.listed import LISTS, maps_from_lists
 from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.participants import known_of_people
 from sidernipype.datasets.selection import Selection, select_listed
 from sidernipype.datasets.tables import to_tsv
+from sidernipype.datasets.wanted import Wanted
 from sidernipype.images.participant import run_job
 from sidernipype.images.reading import plain_files
 from sidernipype.interfaces.base import Directory, File, Spec, Step, TraitedSpec, file_state, traits
@@ -112,7 +114,9 @@ class PlannedMaps(Step):
     def compute(self, folder: Path) -> dict[str, Any]:
         handover = self.select(folder)
         maps = handover.selection.used
-        state = digest([file_state(Path(path)) for file in maps.files for path in file[:2] if path])
+        state = digest(
+            [file_state(Path(path)) for path in dict.fromkeys([*maps.path, *maps.right]) if path]
+        )
         return {
             "selection_file": replace(handover, state=state).save(
                 folder / self.named("selection", ".json")
@@ -126,7 +130,10 @@ _FINDING = [name for name in names_of(Inputs) if name not in _NOT_FOR_COLLECTING
 
 
 class _CollectInputs(with_traits(Spec, option_traits(*SELECTING[1:], *_FINDING))):  # type: ignore[misc]
-    in_files = Flat(AbsoluteFile, desc="the maps; this list and the next six may be nested")
+    in_files = Flat(
+        AbsoluteFile,
+        desc="the maps, or with features their tables; this list and the next six may be nested",
+    )
     labels = Flat(Name, desc="each map's condition; None, '' or 'n/a' where it is unknown")
     subjects = Flat(Name, desc="each map's subject")
     datasets = Flat(Name, desc="each map's dataset; a subject's label holds within it")
@@ -152,14 +159,22 @@ class CollectMaps(PlannedMaps):
         loose, typed = dict(self.inputs.options), set_values(self.inputs, "option")
         typed |= {"task": target} if (target := self.given("target")) else {}
         if self.given("input") is None:
+            patterns = build(Inputs, loose | typed).features
+            loose, typed = (
+                {k: v for k, v in own.items() if k != "features"} for own in (loose, typed)
+            )
             if finding := [name for name in (*loose, *typed) if name in names_of(Inputs)]:
                 raise UsageError(
                     f"{listing(finding)} chooses among the maps of `input`, which is not set."
                 )
-            maps = maps_from_lists(
-                {name: self.given(name) for name in LISTS}, self.given("covariates_file")
+            options, lists = (
+                checked(Options, loose | typed),
+                {name: self.given(name) for name in LISTS},
             )
-            selection = select_listed(maps, checked(Options, loose | typed))
+            features = feature_query(patterns, Wanted.of([options]).columns)
+            selection = select_listed(
+                maps_from_lists(lists, self.given("covariates_file"), features), options
+            )
             return Handover(selection).given(loose, typed)
         plan = make_plan(load_study(self.inputs.input, **loose | typed), folder)
         if plan.jobs or len(plan.analyses) > 1:

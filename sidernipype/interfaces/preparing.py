@@ -22,9 +22,9 @@ from sidernipype.utils.files import require, write_bytes
 
 class _ReadInputs(Spec):
     files = traits.List(
-        traits.Tuple(File, traits.Str, traits.Str),
+        traits.Tuple(File, traits.Str, traits.Str, traits.Str),
         mandatory=True,
-        desc="for each map: its file, its right hemisphere's, and its number or name in the file",
+        desc="for each map, the fields of a MapFile",
     )
     after = Flat(traits.Str, nohash=True, desc="files or folders that must be made first")
 

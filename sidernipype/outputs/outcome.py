@@ -91,6 +91,8 @@ class Outcome:
     def values(self, desc: str, stat: str) -> list[Array]:
         """An image's values in the mask, for each of its contrasts; none if there is no such image."""
         sets = next((own for *key, own in self.files if key == [desc, stat]), [])
+        # The table of a feature's values comes before its painted images.
+        sets = [names[:1] for names in sets] if self.analysis.has_features else sets
         files = (MapFile(*(str(self.folder / "images" / name) for name in names)) for names in sets)
         return [read_map(file)[1][self.mask.index] for file in files]
 

@@ -6,6 +6,7 @@ from sidernipype._version import __version__
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.analysis.question import Statmap
 from sidernipype.images.mask import Mask
+from sidernipype.images.painting import painter_for
 from sidernipype.utils.files import write_json
 from sidernipype.utils.names import capitalized, file_labels
 
@@ -23,6 +24,7 @@ class StatmapWriter:
             self._contrasts[labels[sides[0]] + "".join(against) + "VsRest" * (len(labels) > 2)] = (
                 sides
             )
+        self._painter = painter_for(mask, analysis.options.atlas)
         self._mean_images: list[str] | None = None
 
     def write(self, statmap: Statmap) -> list[list[str]]:
@@ -33,12 +35,11 @@ class StatmapWriter:
         stems = [f"{self._start}_contrast-{contrast}_{end}" for contrast in contrasts]
         for number, (stem, sides) in enumerate(zip(stems, contrasts.values())):
             outside = 1.0 if statmap.stat.endswith("p") else 0.0
-            written.append(
-                [
-                    path.name
-                    for path in self.mask.save(values[:, number], self.folder / stem, outside)
-                ]
-            )
+            paths = self.mask.save(own := values[:, number], self.folder / stem, outside)
+            # A model of features cannot be applied to an image, so it never becomes one.
+            if (painter := self._painter) and statmap.stat not in ("model", "mean"):
+                paths += painter.mask.save(own[painter.features], self.folder / stem, outside)
+            written.append([path.name for path in paths])
             sidecar = {
                 "Description": statmap.meaning,
                 "Method": statmap.desc,

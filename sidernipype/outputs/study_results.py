@@ -57,10 +57,15 @@ class StudyResults:
 
     @property
     def weights(self) -> dict[str, Any]:
-        """The weight images, by `<analysis>/<file name>`."""
+        """The weight images, by `<analysis>/<file name>`. Those of features are series."""
         return {f"{path.parent.name}/{path.name}": self._image(path) for path in self.weight_files}
 
     def _image(self, path: Path) -> Any:
+        if path.suffix == ".tsv":
+            table = pd.read_csv(
+                io.BytesIO(self._contents[path]), sep="\t", converters={"feature": str}
+            )
+            return table.set_index("feature")["value"]
         kinds: dict[str, Any] = {
             ".gz": nib.Nifti1Image,
             ".gii": nib.GiftiImage,

@@ -9,7 +9,7 @@ from sidernipype import interfaces
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.analysis.lineup import method_params, requested_methods
 from sidernipype.analysis.plan import memory_of
-from sidernipype.config.options import SELECTING, Options, Resources, checked
+from sidernipype.config.options import SELECTING, Inputs, Options, Resources, build, checked
 from sidernipype.config.resources import Budget
 from sidernipype.datasets.listed import LISTS
 from sidernipype.interfaces.questions import ASKED, Ask
@@ -27,6 +27,7 @@ def init_sider_wf(name: str = "sider_wf", **options: Any) -> Workflow:
 
     inputnode: in_files, labels, subjects; optionally datasets, experiments, sessions, runs,
         covariates_file, target (the other experiments are sources) and mask_file.
+        With the keyword `features`, in_files are tables, and the other lists are optional.
     outputnode: the lists weight_maps, models and patterns; scores, predictions and report.
     """
     return _init_listed_wf(name, {"method": ["sider"]} | options)
@@ -38,12 +39,20 @@ def init_msl_wf(name: str = "msl_wf", **options: Any) -> Workflow:
 
 
 def _init_listed_wf(name: str, values: dict[str, Any]) -> Workflow:
+    features = build(Inputs, {"features": values.pop("features", None)}).features
     options = checked(Options, values)
     method_params(options)
     workflow, inputs = Workflow(name), [*LISTS, "covariates_file", "target"]
     inputnode = identity("inputnode", [*inputs, "mask_file"])
     outputnode = identity("outputnode", [*IMAGE_OUTPUTS, *TABLE_OUTPUTS])
-    collect = quick(interfaces.CollectMaps(options=selecting(options)), "collect")
+    collecting = selecting(options)
+    if features:  # A column that an option names is no feature.
+        collecting |= {
+            "features": features,
+            "covariates": options.covariates,
+            "family": options.family,
+        }
+    collect = quick(interfaces.CollectMaps(options=collecting), "collect")
     report = quick(interfaces.WriteReport(), "report")
     mask, weights = add_analysis(workflow, collect, options, Budget.of(Resources(nprocs=1)))
     workflow.connect([

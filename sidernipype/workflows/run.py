@@ -65,7 +65,7 @@ def run_level(
             workflow.base_dir = str(work)
             graph = execute(workflow, plugin, arguments, _progress(workflow, show))
             if level != "group":
-                return f"{len(set(plan.maps.path))} maps are ready; {folder} has those that had to be made."
+                return f"{len(set(plan.maps.files))} maps are ready; {folder} has those that had to be made."
             outputs = {n.name: n.result.outputs for n in graph if n.name in ("report", "publish")}
             results = StudyResults(folder, list(map(Path, outputs["publish"].weight_maps)))
     except OSError as error:

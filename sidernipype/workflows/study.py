@@ -14,6 +14,7 @@ from sidernipype.datasets.jobs import Job
 from sidernipype.datasets.listed import LISTS
 from sidernipype.interfaces.results import IMAGE_OUTPUTS
 from sidernipype.outputs.folder import check_output
+from sidernipype.utils.errors import UsageError
 from sidernipype.utils.files import as_path
 from sidernipype.workflows.decoding import TABLE_OUTPUTS, add_analysis, selecting
 from sidernipype.workflows.nodes import JobNode, Workflow, identity, merged, quick
@@ -40,7 +41,11 @@ def init_first_level_wf(
     outputnode: in_files, labels, subjects, datasets, experiments, sessions, runs and covariates_file,
         which connect to the inputnode of `init_sider_wf` or `init_msl_wf`.
     """
-    return build_workflow(*prepare_run(input, output_dir, "participant", options), name)
+    plan, folder, budget = prepare_run(input, output_dir, "participant", options)
+    if plan.study.inputs.features:
+        raise UsageError("Features need no first level. Give their table to init_sider_wf.")
+    workflow = build_workflow(plan, folder, budget, name)
+    return _list_maps(workflow, plan, workflow.get_node("made"))
 
 
 def prepare_run(
@@ -76,7 +81,7 @@ def build_workflow(plan: Plan, output_dir: Path, budget: Budget, name: str) -> W
         )
     made = merged(workflow, "made", makers) if makers else None
     if not plan.analyses:
-        return _list_maps(workflow, plan, made)
+        return workflow
     files = sorted({tuple(file) for file in plan.maps.files})
     read = JobNode(
         interfaces.ReadMaps(files=files), "read", f"reading {len(files)} maps", budget.threads

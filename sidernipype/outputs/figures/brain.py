@@ -27,8 +27,8 @@ def _png(pixels: Array) -> str:
     return data_uri(buffer.getvalue(), "image/png")
 
 
-def top_percent(values: Array) -> Array:
-    return values * (np.abs(values) >= np.quantile(np.abs(values), 0.99))
+def top_percent(values: Array, percent: float = 1) -> Array:
+    return values * (np.abs(values) >= np.percentile(np.abs(values), 100 - percent))
 
 
 class Brain:

@@ -12,6 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sidernipype.analysis.scores import FORCED_CHOICE
 from sidernipype.images.grids import Volume
+from sidernipype.images.painting import painter_for
 from sidernipype.learning.arrays import Array
 from sidernipype.outputs.figures.brain import Brain, data_uri, top_percent
 from sidernipype.outputs.outcome import Outcome
@@ -33,7 +34,11 @@ class Section:
             caption: data_uri(path.read_bytes(), str(mimetypes.guess_type(path.name)[0]))
             for caption, path in figures.items()
         }
-        self.brain = Brain(mask.grid, mask.index) if isinstance(mask.grid, Volume) else None
+        self.painter = painter_for(mask, self.analysis.options.atlas)
+        shown = self.painter.mask if self.painter else mask
+        self.brain = Brain(shown.grid, shown.index) if isinstance(shown.grid, Volume) else None
+        self.unit = "feature" if self.analysis.has_features else "voxel"
+        self.top = 10 if self.painter else 1
 
     def position(self, score: float) -> float:
         return round(score if self.n_classes else (score + 1) / 2, 3)
@@ -59,6 +64,7 @@ class Section:
     def _columns(self, desc: str, stat: str) -> dict[str, Array]:
         """An image's values by the end of their caption: one, or one for each condition."""
         values = self.outcome.values(desc, stat)
+        values = [own[self.painter.features] for own in values] if self.painter else values
         return dict(
             zip([f": {name}" for name in self.selection.conditions] if values[1:] else [""], values)
         )
@@ -68,10 +74,22 @@ class Section:
         """Every method's weights; with more than two conditions, the first method's."""
         methods = self.outcome.methods if len(self.selection.conditions) <= 2 else [self.lead]
         return {
-            method + name: self.brain.glass(top_percent(values))
+            method + name: self.brain.glass(top_percent(values, self.top))
             for method in methods
             if self.brain
             for name, values in self._columns(method, "weight").items()
+        }
+
+    @property
+    def strongest_features(self) -> dict[str, pd.DataFrame]:
+        """For each contrast of the first method that has weights, those to draw."""
+        if (table := self.table("weights")).empty:
+            return {}
+        own = table[table["method"] == table["method"].iloc[0]]
+        most = max(5, 20 // own["contrast"].nunique())
+        return {
+            f"{rows['method'].iloc[0]}: {name}": rows[:most]
+            for name, rows in own.groupby("contrast", sort=False)
         }
 
     @property
@@ -82,7 +100,9 @@ class Section:
 
     @property
     def no_pictures(self) -> str:
-        if self.brain:
+        if self.strongest_features:
+            return "To see features on the brain, give an --atlas of volumes whose regions have their names."
+        if self.brain or self.analysis.has_features:
             return "These models are not linear, so they have no weight images."
         return "Surface maps carry no geometry: open the weight files in a surface viewer."
 
@@ -95,8 +115,8 @@ class Section:
             p_values = self._columns(method, f"{stat}p")
             for name, values in self._columns(method, stat).items():
                 significant = p_values.get(name, np.ones(len(values))) <= 0.05
-                shown = values[significant] if significant.any() else top_percent(values)
-                cut = "p ≤ 0.05" if significant.any() else "top 1%"
+                shown = values[significant] if significant.any() else top_percent(values, self.top)
+                cut = "p ≤ 0.05" if significant.any() else f"top {self.top}%"
                 lowest = np.abs(shown[shown != 0]).min(initial=np.abs(values).max())
                 layers[f"{method} {stat}{name} ({cut})"] = values, float(lowest)
         for desc in (desc for desc, stat in stats if stat == "accuracy"):
@@ -133,6 +153,8 @@ class Section:
 
     @property
     def coverage(self) -> str:
+        if self.analysis.has_features:
+            return f"Each map is a row of {len(self.outcome.mask.index):,} features."
         lost, uneven, gaps = (self.outcome.coverage[key] for key in ("lost", "uneven", "gaps"))
         filling = "the voxel’s mean" if self.analysis.design.preset.robust_scaling else "zero"
         return (

@@ -158,13 +158,14 @@ class Wording:
         analysis, selection, options = self.analysis, self.analysis.selection, self.analysis.options
         scheme, row = analysis.lineup.scheme, self.rows[self.lead]
         what = in_words(selection.conditions or [options.label_column])
+        unit = "feature" if analysis.has_features else "location"
         sources = (
             f", with {in_words(selection.sources)} as source data" if selection.sources else ""
         )
         yield (
             f"We decoded {what} from {row['n_maps']} maps of {row['n_subjects']} subjects in the "
             f"{selection.target} experiment{sources}, using sidernipype {__version__} on Nipype "
-            f"({cite(GORGOLEWSKI_2011)}). The {n_voxels:,} locations in the mask were standardised "
+            f"({cite(GORGOLEWSKI_2011)}). The {n_voxels:,} {unit}s were standardised "
             f"{'over all maps' if analysis.lineup.pools(self.lead) else 'within each experiment'}."
         )
         for name in self.outcome.methods:
@@ -217,7 +218,7 @@ class Wording:
             yield (
                 f"For p-values we {in_words(steps)}, {row['permutations']:,} times, and refitted the "
                 f"model; the smallest reachable p was {row['smallest_p']:.2g}. Forward patterns follow "
-                f"{cite(HAUFE_2014)}. Each location was tested against the label with a wild "
+                f"{cite(HAUFE_2014)}. Each {unit} was tested against the label with a wild "
                 "bootstrap over subjects, and corrected with the maximum statistic."
             )
         yield from self.outcome.answer.methods
