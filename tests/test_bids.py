@@ -178,3 +178,34 @@ def test_a_users_columns_never_clash_with_ours(tmp_path):
     analysis = analysis_of(tmp_path / "maps.tsv", covariates="source")
     assert (len(analysis.maps), set(analysis.maps.label)) == (16, {"a", "b"})
     assert set(analysis.maps.extra["reason"]) == {"paid"}
+
+
+def test_halfpipe(tmp_path, refused):
+    start = "{s}/func/task-x/{s}_task-x_"
+    runs = [f"{start}run-{r}_feature-one_task{{c}}_stat-{s}" for r in (1, 2) for s in ("z", "dof")]
+    derivative(
+        tmp_path, *runs, start + "feature-one_task{c}_model-aggregate_contrast-intercept_stat-z"
+    )
+    analysis = analysis_of(tmp_path)
+    assert (analysis.selection.conditions, set(analysis.maps.run)) == (
+        ["failedStop", "successfulStop"],
+        {"1", "2"},
+    )
+    derivative(tmp_path, runs[0].replace("one", "two"))
+    assert re.search("feature-one.*feature-two", refused(65, tmp_path))
+    (filters := tmp_path / "filter.json").write_text('{"feature": "two"}')
+    assert len(analysis_of(tmp_path, bids_filter_file=filters).maps) == 10
+
+
+def test_two_cohorts_are_two_templates(tmp_path, refused):
+    root = derivative(tmp_path / "glm", "{s}_task-x_space-MNIPediatricAsym_cohort-2_{c}_stat-z")
+    for name in ("MNIPediatricAsym", "MNIPediatricAsym:cohort-2", "MNIPediatricAsym+2"):
+        assert len(analysis_of(root, space=name).maps) == 10
+    for path in root.glob("sub-01*"):
+        path.rename(path.with_name(path.name.replace("cohort-2", "cohort-3")))
+    rows = [(path, path.name[:6], path.name.split("_")[4]) for path in root.iterdir()]
+    table = write_table(
+        pd.DataFrame(rows, columns=["path", "subject", "condition"]), tmp_path / "a.tsv"
+    )
+    for source in (root, table):
+        assert "different spaces" in refused(65, source)

@@ -1,10 +1,11 @@
 """Where several files stand for the same map, choose one by a stated rule, or say that we cannot."""
 
+import re
 from collections import defaultdict
 
 from sidernipype.datasets.maps import IDENTITY, Map, MapTable
 from sidernipype.utils.errors import DataError, UsageError, listing
-from sidernipype.utils.names import match, match_all
+from sidernipype.utils.names import loose, match, match_all, space_key
 
 NATIVE_SPACES = {
     "T1w",
@@ -39,7 +40,10 @@ def choose_statistic(maps: MapTable, stat: str | None, conditions: list[str]) ->
     if not present:
         return maps
     if stat and stat not in present:
-        raise UsageError(f"--stat {stat}: the maps have {listing(present)}.")
+        reasons = "".join(
+            f" Its maps are left out: {why}." for why in maps.reason[maps.statistic == stat][:1]
+        )
+        raise UsageError(f"--stat {stat}: the maps have {listing(present)}.{reasons}")
 
     def n_found(candidate: str) -> int:
         return len(match_all(conditions, rows.condition[rows.statistic == candidate]))
@@ -53,11 +57,11 @@ def choose_space(maps: MapTable, wanted: list[str]) -> MapTable:
     rows = maps.usable
     spaces = [space for space in sorted(set(rows.space)) if space]
     if wanted:
-        allowed = [found for name in wanted if (found := match(name, spaces))]
+        allowed = [found for name in wanted if (found := _template(name, spaces))]
         if spaces and not allowed:
             raise UsageError(f"--space {' '.join(wanted)}: the maps are in {listing(spaces)}.")
         if not spaces:  # The user states what the maps do not.
-            maps = maps.assign(space=(allowed := wanted[:1])[0])
+            maps = maps.assign(space=(allowed := [space_key(wanted[0])])[0])
     else:
         allowed = _complete_space(rows, spaces)
     if native := NATIVE_SPACES.intersection(allowed):
@@ -72,6 +76,13 @@ def choose_space(maps: MapTable, wanted: list[str]) -> MapTable:
     # could be another run, and is kept.
     copies = (rank > best) & ((maps.space != "") | (maps.origin != ""))
     return maps.leave_out(copies, "the same map is used in another space")
+
+
+def _template(name: str, spaces: list[str]) -> str | None:
+    """The space that a name means. It needs no cohort if the maps have just one."""
+    cohorts = [space for space in spaces if re.fullmatch(rf"{loose(name)}\d+", loose(space))]
+    is_only = len(cohorts) == 1 and re.search("pediatric|infant", loose(name))
+    return match(space_key(name), spaces) or (cohorts[0] if is_only else None)
 
 
 def _complete_space(rows: MapTable, spaces: list[str]) -> list[str]:

@@ -47,7 +47,7 @@ def find_maps(
         )
     if path.is_dir():
         whole = Folder(path, raw_root(path), inputs, layouts, output_dir, wanted.conditions)
-        admits.check([*known_entities(), "model"])
+        admits.check(known_entities())
         maps = tidy(MapTable.of(map(vars, _read(_recognise(whole), admits))))
         maps = maps.assign(
             experiment=maps.experiment.replace("", path.resolve().name.split(".")[0])

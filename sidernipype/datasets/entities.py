@@ -8,16 +8,19 @@ from typing import Any
 from bids.layout import Config
 
 from sidernipype.datasets.maps import Map
+from sidernipype.utils.names import space_key
 
+#: Those that PyBIDS lacks, and a run whose label is more than a number, as ours can be.
+_PLAIN = ("stat", "node", "trial", "taskcontrast", "feature", "model", "run", "cohort")
 _MORE_ENTITIES = {
     "name": "statmaps",
     "entities": [
         {"name": "contrast", "pattern": r"[_/]contrast-([^/]+?)_(?:[a-z]+-|statmap)"},
-        *({"name": name, "pattern": f"[_/]{name}-([^_/.]+)"} for name in ("stat", "node", "trial")),
+        *({"name": name, "pattern": f"[_/]{name}-([^_/.]+)"} for name in _PLAIN),
     ],
 }
 _ACQUISITIONS = ("acquisition", "ceagent", "direction")
-_VARIANTS = ("desc", "echo", "reconstruction", "part", "res", "den")
+_VARIANTS = ("feature", "desc", "echo", "reconstruction", "part", "res", "den")
 #: Entities of other kinds of file, whose patterns are slow.
 _UNUSED = ("scans", "fmap", "from", "to", "mode")
 
@@ -51,18 +54,23 @@ def parse_entities(path: Path, root: Path) -> dict[str, str]:
     }
 
 
+def run_label(entities: dict[str, str]) -> str:
+    """Two acquisitions with one run number are two runs."""
+    return "+".join(entities[name] for name in (*_ACQUISITIONS, "run") if entities.get(name))
+
+
 def identified(path: Path, entities: dict[str, str], **fields: Any) -> Map:
-    """The map with these entities. Two acquisitions with one run number are two runs."""
+    """The map with these entities."""
     return Map(
         str(path),
         f"sub-{entities['subject']}",
         session=entities.get("session", ""),
         experiment=entities.get("task", ""),
-        run="+".join(entities[name] for name in (*_ACQUISITIONS, "run") if name in entities),
+        run=run_label(entities),
         trial=entities.get("trial", ""),
-        space="".join(entities.get(name, "") for name in ("space", "cohort")),
+        space=space_key("".join(entities.get(name, "") for name in ("space", "cohort"))),
         variant=" ".join(f"{name}-{entities[name]}" for name in _VARIANTS if name in entities),
-        level=entities.get("node", ""),
+        level=entities.get("node", entities.get("model", "") * ("taskcontrast" in entities)),
         entities=entities,
         **fields,
     )

@@ -85,9 +85,15 @@ def file_labels(names: Iterable[str]) -> dict[str, str]:
     return labels
 
 
+def space_key(name: str) -> str:
+    """A template's name, however its cohort is written. Two cohorts are two templates."""
+    return re.sub(r"[:_]cohort-|\+|[:_]res-\w+", "", name)
+
+
 def space_in(name: str) -> str:
     """The template that a file's name states, if any."""
-    return found[1] if (found := re.search(r"(?:^|_)(?:space|tpl)-([A-Za-z0-9]+)", name)) else ""
+    found = re.search(r"(?:^|_)(?:space|tpl)-([A-Za-z0-9+]+(_cohort-[A-Za-z0-9]+)?)", name)
+    return space_key(found[1]) if found else ""
 
 
 def in_words(names: Any) -> str:

@@ -1,4 +1,4 @@
-"""Statistical maps with BIDS names, as FitLins, nilearn and our own participant level write them."""
+"""Statistical maps with BIDS names, as FitLins, HALFpipe, nilearn and we write them."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -22,9 +22,11 @@ def _read(files: list[Path], folder: Folder) -> Iterator[Map]:
     for path in files:
         entities = parse_entities(path, folder.root)
         statistic = _STATISTICS.get(entities.get("stat", "z"))
-        if not (statistic and "subject" in entities and "contrast" in entities):
+        # In HALFpipe's names, `contrast` belongs to a model that combines runs.
+        condition = entities.get("taskcontrast", entities.get("contrast"))
+        if not (statistic and condition and "subject" in entities):
             continue
-        found = identified(path, entities, condition=entities["contrast"], statistic=statistic)
+        found = identified(path, entities, condition=condition, statistic=statistic)
         # Our own sidecars have the condition as the user spelled it.
         if ours and sidecar_of(path).exists():
             found.condition = read_json(sidecar_of(path)).get("Contrast", found.condition)
