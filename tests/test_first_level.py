@@ -1,6 +1,7 @@
 """FEAT, SPM and fMRIPrep, with none of them installed."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -37,6 +38,10 @@ SPACE = "space-MNI152NLin2009cAsym_res-2"
 def participant(source, out, *options):
     assert main([str(source), str(out), "participant", "--nprocs", "1", *map(str, options)]) == 0
     return {path.name: path for path in out.glob("sub-*/**/*.nii.gz")}
+
+
+def planned(root, **options):
+    return make_plan(load_study(root, **options), Path(os.devnull, "out"), "participant").maps
 
 
 def test_our_resampling_equals_fsls(shared):

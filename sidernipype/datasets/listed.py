@@ -7,14 +7,14 @@ from typing import Any
 import pandas as pd
 
 from sidernipype.datasets.cells import without_missing
+from sidernipype.datasets.feat_files import problem_as_listed
 from sidernipype.datasets.features import read_features
 from sidernipype.datasets.maps import BY_CONDITION, PUBLIC, MapTable
 from sidernipype.datasets.participants import join_participants
-from sidernipype.datasets.readers.feat import is_native_zstat
 from sidernipype.datasets.tables import read_table
 from sidernipype.datasets.tidying import tidy
 from sidernipype.utils.errors import DataError, UsageError, listing
-from sidernipype.utils.names import number_key, space_in
+from sidernipype.utils.names import number_key, space_in, space_key
 
 #: The inputs of a workflow, and the columns that they fill.
 LISTS = {
@@ -95,16 +95,12 @@ def listed_maps(table: pd.DataFrame, features: str) -> MapTable:
     if features:
         ours = ours.assign(row=table["map"], features=features)
     else:
-        if "space" not in ours:
-            ours["space"] = paths.map(os.path.basename).map(space_in)
+        ours["space"] = ours.get("space", paths.map(os.path.basename).map(space_in)).map(space_key)
         # Files whose names differ only in the statistic are the same map.
         stat = paths.str.extract(r"_stat-(z|t|effect)_[^/]*$", expand=False)
         rest = paths.str.replace(r"_stat-\w+?_", "_", regex=True)
         ours["statistic"] = stat.where(stat.groupby(rest).transform("nunique") > 1).fillna("")
-        native = (
-            "is in its subject's own space. Give the folder of FEAT results as the input instead"
-        )
-        ours["problem"] = [native if is_native_zstat(path) else "" for path in paths]
+        ours["problem"] = list(map(problem_as_listed, paths, ours["space"]))
         ours["row"] = _rows(table)
     return tidy(MapTable.of(ours, table.drop(columns=PUBLIC, errors="ignore")))
 
