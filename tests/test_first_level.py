@@ -26,11 +26,14 @@ from helpers import (
 )
 from scipy import io, stats
 
+from sidernipype import UserError
 from sidernipype.analysis.plan import make_plan
 from sidernipype.cli import main
 from sidernipype.config.study import load_study
+from sidernipype.images.first_level import read_confounds
 from sidernipype.images.participant import t_to_z
 from sidernipype.images.registration import to_standard
+from sidernipype.utils.files import read_json, write_bytes, write_json
 
 SPACE = "space-MNI152NLin2009cAsym_res-2"
 
@@ -293,9 +296,16 @@ def test_subjects_run_side_by_side_and_group_reuses_their_maps(preprocessed, out
 
 def test_group_finds_the_maps_of_a_participant_run_without_their_origin(preprocessed, out):
     elsewhere = shutil.move(preprocessed / "derivatives/fmriprep", out.parent / "fmriprep")
-    made = participant(preprocessed, out, "-d", elsewhere)
-    for options in ({}, {"derivatives": out}):
+    made = participant(preprocessed, out, "-d", elsewhere, "--smoothing-fwhm", 5)
+    for options in ({}, {"derivatives": out, "smoothing_fwhm": 5}):
         assert set(run(preprocessed, out, **options).maps["path"]) == set(map(str, made.values()))
+    for source, folder, expected in ((out, out.parent / "other", 5), (EXAMPLES / "lab", out, None)):
+        run(source, folder)
+        assert (
+            read_json(folder / "dataset_description.json")["Settings"]["smoothing_fwhm"] == expected
+        )
+    with pytest.raises(UserError, match="--smoothing-fwhm cannot apply"):
+        run(preprocessed, out, smoothing_fwhm=8)
 
 
 def test_broken_runs_are_named_before_any_model_is_fitted(preprocessed, out, refused):
@@ -399,3 +409,66 @@ def test_a_run_gets_the_events_and_timing_that_bids_says_it_inherits(preprocesse
         2,
         2,
     ]
+
+
+def test_patterns_of_confounds(preprocessed, tmp_path, refused):
+    assert len(planned(preprocessed, confounds="motion_outlier*")) == 8
+    assert "matches no column" in refused(65, preprocessed, "--confounds", "motoin*")
+    table = pd.DataFrame(np.eye(8)).add_prefix("a_comp_cor_0")
+    path = write_table(table, tmp_path / "confounds.tsv")
+    assert (
+        list(read_confounds(path, ["a_comp_cor_0[0-4]*", "motion_outlier*"], 8)) == list(table)[:5]
+    )
+    assert read_confounds(path, ["motion_outlier*"], 8) is None
+
+
+@pytest.mark.parametrize(
+    ("version", "sidecar", "slices", "citation", "expected"),
+    [
+        ("20.2.1", {}, [0, 1, 0.5, 1.5], "", 0.5),
+        ("1.5.8", {}, [0, 0.25, 0.5, 0.75], "using `3dTshift`", 0.25),
+        ("20.2.1", {}, [0, 1, 0.5, 1.5], "nothing of slices", 0),
+        ("20.2.1", {}, None, "", 0),
+        ("23.1.0", {"SliceTimingCorrected": False}, [0, 1, 0.5, 1.5], "", 0),
+        ("23.1.0", {"SliceTimingCorrected": True, "StartTime": 0}, [0, 1, 0.5, 1.5], "", 0),
+    ],
+)
+def test_slice_timing_that_fmriprep_did_not_record(
+    preprocessed, version, sidecar, slices, citation, expected
+):
+    root = preprocessed / "derivatives/fmriprep"
+    write_json(
+        root / "dataset_description.json",
+        {"PipelineDescription": {"Name": "fMRIPrep", "Version": version}},
+    )
+    write_json(preprocessed / "task-x_bold.json", {"RepetitionTime": 2, "SliceTiming": slices})
+    for path in root.glob("sub-*/func/*.json"):
+        write_json(path, {"RepetitionTime": 2} | sidecar)
+    if citation:
+        write_bytes(root / "logs/CITATION.md", citation.encode())
+    assert {job.settings["slice_time_ref"] for job in planned(preprocessed).job} == {expected}
+
+
+def test_a_trial_type_called_na_and_events_in_beh(preprocessed, out):
+    events = read_table(path := preprocessed / "task-x_events.tsv").replace("go", "NA")
+    path.unlink()
+    for folder in preprocessed.glob("sub-*"):
+        write_bytes(
+            folder / f"beh/{folder.name}_task-x_events.tsv", events.to_csv(sep="\t").encode()
+        )
+    assert set(planned(preprocessed).condition) == {"successful stop"}
+    assert len(participant(preprocessed, out, "--conditions", "successful stop", "NA")) == 8
+
+
+@pytest.mark.parametrize(
+    "option", [["--per-trial"], ["--smoothing-fwhm", 5], ["--confounds", "csf"]]
+)
+@pytest.mark.parametrize("level", ["participant", "group"])
+def test_first_level_options_that_cannot_apply_are_an_error(refused, option, level):
+    assert f"{option[0]} cannot apply" in refused(64, EXAMPLES / "lab", *option, level=level)
+
+
+def test_group_never_picks_among_the_options_of_participant_runs(preprocessed, out, refused):
+    for subject, width in ((1, 4), (2, 6)):
+        participant(preprocessed, out, "--participant-label", subject, "--smoothing-fwhm", width)
+    assert "differing --smoothing-fwhm" in refused(64, preprocessed)

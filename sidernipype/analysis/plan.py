@@ -3,11 +3,16 @@
 import os
 import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from sidernipype.analysis.analysis import Analysis
+from sidernipype.analysis.first_level_options import (
+    check_applied,
+    options_that_made,
+    with_earlier_options,
+)
 from sidernipype.analysis.lineup import method_params, requested_methods
 from sidernipype.config.options import Inputs, Options
 from sidernipype.config.resources import memory_needed
@@ -19,7 +24,8 @@ from sidernipype.datasets.layouts import Layouts
 from sidernipype.datasets.making import jobs_by_subject
 from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.selection import check_problems
-from sidernipype.images.participant import check_job, earlier_settings, pending
+from sidernipype.images.first_level import check_patterns
+from sidernipype.images.participant import check_job, pending
 from sidernipype.images.reading import inspect
 from sidernipype.learning.registry import METHODS
 from sidernipype.utils.errors import UsageError, UserError, raise_together
@@ -36,6 +42,8 @@ class Plan:
     maps: MapTable  # the selected ones
     jobs: list[list[Job]]  # by subject, those with something left to do
     analyses: list[Analysis]
+    #: By experiment, the first-level options that make its maps.
+    first_level: dict[str, list[dict[str, Any]]]
 
     def inputs(self) -> list[Any]:
         """Every file and folder that the run reads and did not make."""
@@ -82,22 +90,21 @@ def make_plan(study: Study, output_dir: Path, level: str = "group", thorough: bo
     """`thorough` also checks each finished map's header. A real run finds such faults when it reads the maps."""
     for _, options in study.analyses:
         method_params(options)
-    if level == "group":  # First-level options that are not given stay as `participant` had them.
-        earlier = earlier_settings(output_dir)
-        unset = [name for name in earlier if getattr(study.inputs, name) == getattr(Inputs(), name)]
-        study = replace(study, inputs=replace(study.inputs, **{n: earlier[n] for n in unset}))
+    given = study.inputs
+    if level == "group":
+        study = with_earlier_options(study, output_dir)
     catalogue = Catalogue(
         study, output_dir, Layouts(study.layout, study.inputs.bids_database_dir, save=not thorough)
     )
     try:
-        return _plan(catalogue, level, thorough)
+        return _plan(catalogue, given, level, thorough)
     except UsageError as error:  # In a dry run, also show what the user could ask for.
         raise (
             UsageError(f"{error}\n\n{_inventory(catalogue.maps)}") if thorough else error
         ) from None
 
 
-def _plan(catalogue: Catalogue, level: str, thorough: bool) -> Plan:
+def _plan(catalogue: Catalogue, given: Inputs, level: str, thorough: bool) -> Plan:
     selections = catalogue.analyses() if level == "group" else []
     maps = (
         MapTable.concat([s.used for s, _ in selections])
@@ -117,10 +124,16 @@ def _plan(catalogue: Catalogue, level: str, thorough: bool) -> Plan:
     if problems or thorough or any(jobs) or _broken(list(rows), require):
         problems += _broken(list(rows), lambda path: inspect(path, rows[path]))
     raise_together(problems)
+    check_applied(given, made := options_that_made(maps), maps)
+    if any(jobs):
+        confounds = (job.files.get("confounds") for job in maps.job if job)
+        check_patterns(
+            catalogue.study.inputs.confounds, list(filter(None, dict.fromkeys(confounds)))
+        )
     for selection, _ in selections:
         check_listed_once(selection.used)
     analyses = [Analysis(selection, options).checked() for selection, options in selections]
-    return Plan(catalogue.study, catalogue.maps, maps, list(filter(None, jobs)), analyses)
+    return Plan(catalogue.study, catalogue.maps, maps, list(filter(None, jobs)), analyses, made)
 
 
 def _broken(paths: list, check: Any) -> list[UserError]:

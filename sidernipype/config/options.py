@@ -177,6 +177,8 @@ class Resources:
 
 
 GROUPS = (Options, Inputs, Resources)
+#: The options of the first-level model.
+FIRST_LEVEL = ("confounds", "smoothing_fwhm", "per_trial")
 #: The options that decide which maps an analysis has, and what their labels are.
 SELECTING = ("task", "source", "conditions", "label_column", "label_type")
 

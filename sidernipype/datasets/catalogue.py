@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sidernipype.config.options import Inputs, Options
+from sidernipype.config.options import FIRST_LEVEL, Inputs, Options
 from sidernipype.config.study import Study
 from sidernipype.datasets.choosing import (
     check_one_origin,
@@ -32,12 +32,7 @@ class Catalogue:
 
     def __init__(self, study: Study, output_dir: Path, layouts: Layouts) -> None:
         self.study, inputs = study, study.inputs
-        others = Inputs(
-            features=inputs.features,
-            confounds=inputs.confounds,
-            smoothing_fwhm=inputs.smoothing_fwhm,
-            per_trial=inputs.per_trial,
-        )
+        others = Inputs(**{name: getattr(inputs, name) for name in ("features", *FIRST_LEVEL)})
         # A place is a dataset or table, with the folders to take its results from. Filters apply
         # only to the study's own places, and not to those of --dataset.
         own = {

@@ -1,8 +1,10 @@
 """A z-map for each condition, or each trial, of a preprocessed run, through nilearn's GLM."""
 
+import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import Any
 
 import nibabel as nib
@@ -18,19 +20,42 @@ from sidernipype.utils.errors import DataError, listing
 MOTION = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"]
 
 
-def read_confounds(path: str, patterns: list[str], n_volumes: int) -> pd.DataFrame:
-    """The chosen columns, with zero for the n/a that starts a derivative."""
-    plain = [column_key(name) for name in patterns or MOTION if "*" not in name]
-    table = read_table(path, plain)
-    chosen = [] if patterns else [c for c in table if c.startswith("non_steady_state_outlier")]
-    for pattern in patterns or MOTION:
-        if not (found := [c for c in table if fnmatchcase(c, column_key(pattern))]):
-            raise DataError(f"--confounds {pattern}: {path} has only {listing(table.columns)}.")
-        chosen += found
+#: Columns that fMRIPrep writes only for the runs that need them.
+_OCCASIONAL = [
+    f"{name}00"
+    for name in ("motion_outlier", "motion_outlier_", "non_steady_state_outlier", "cosine")
+]
+
+
+def _matching(pattern: str, columns: Iterable[str]) -> list[str]:
+    key = pattern.casefold() if _is_pattern(pattern) else column_key(pattern)
+    return [name for name in columns if fnmatchcase(name.casefold(), key)]
+
+
+def _is_pattern(name: str) -> bool:
+    return bool(re.search(r"[*?[]", name))
+
+
+def check_patterns(patterns: list[str], paths: list[str]) -> None:
+    """A pattern may match nothing in some runs, but one that does so in all of them is a mistake."""
+    for pattern in filter(_is_pattern, patterns if paths else []):
+        headers = chain([_OCCASIONAL], (read_table(path, []).columns for path in paths))
+        if not any(_matching(pattern, columns) for columns in headers):
+            known = listing(read_table(paths[0], []).columns)
+            raise DataError(
+                f"--confounds {pattern} matches no column of any run. {paths[0]} has {known}."
+            )
+
+
+def read_confounds(path: str, patterns: list[str], n_volumes: int) -> pd.DataFrame | None:
+    """The chosen columns, with zero for the n/a that starts a derivative. None if there are none."""
+    patterns = patterns or ["non_steady_state_outlier*", *MOTION]
+    table = read_table(path, [column_key(name) for name in patterns if not _is_pattern(name)])
+    chosen = [name for pattern in patterns for name in _matching(pattern, table)]
     if len(table) != n_volumes:
         raise DataError(f"{path} has {len(table)} rows for {n_volumes} volumes. Check the pair.")
     columns = {c: as_numbers(table[c], f"the column {c} of {path}") for c in chosen}
-    return pd.DataFrame(columns).fillna(0).reset_index(drop=True)
+    return pd.DataFrame(columns).fillna(0).reset_index(drop=True) if columns else None
 
 
 def z_maps(

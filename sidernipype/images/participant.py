@@ -25,7 +25,7 @@ _MAKER = "sidernipype"
 _SOURCE_PARTS = {"feat": 4, "spm": 3, "glm": 1}
 
 
-def _our_record(sidecar: Path) -> dict[str, Any]:
+def our_record(sidecar: Path) -> dict[str, Any]:
     """What a sidecar says, if we wrote it."""
     try:
         content = json.loads(sidecar.read_bytes())
@@ -49,20 +49,9 @@ def pending(job: Job) -> Job:
     wanted = _fingerprint(job)
 
     def done(path: str) -> bool:
-        return Path(path).exists() and _our_record(sidecar_of(path)).get("Fingerprint") == wanted
+        return Path(path).exists() and our_record(sidecar_of(path)).get("Fingerprint") == wanted
 
     return replace(job, outputs=[out for out in job.outputs if not done(out["path"])])
-
-
-def earlier_settings(folder: Path) -> dict[str, Any]:
-    """The first-level options with which the maps in an output folder were made."""
-    for pattern in ("sub-*", "datasets/*/sub-*"):
-        for sidecar in folder.glob(f"{pattern}/**/*_statmap.json"):
-            if "per_trial" in (settings := _our_record(sidecar).get("Settings", {})):
-                return {
-                    name: settings[name] for name in ("confounds", "smoothing_fwhm", "per_trial")
-                }
-    return {}
 
 
 def check_job(job: Job) -> list[UserError]:
@@ -88,7 +77,7 @@ def check_job(job: Job) -> list[UserError]:
         if (
             Path(output["path"]).exists()
             and sidecar_of(output["path"]).exists()
-            and not _our_record(sidecar_of(output["path"]))
+            and not our_record(sidecar_of(output["path"]))
         ):
             problems.append(
                 DataError(f"{output['path']} is not ours to replace. Use another output folder.")
@@ -118,7 +107,7 @@ def run_job(job: Job) -> None:
 
 def _remove_outdated(folder: Path, record: dict[str, Any]) -> None:
     for sidecar in folder.glob("*_statmap.json"):
-        old = _our_record(sidecar)
+        old = our_record(sidecar)
         if old.get("Source") == record["Source"] and old["Fingerprint"] != record["Fingerprint"]:
             sidecar.with_suffix(".nii.gz").unlink(missing_ok=True)
             sidecar.unlink(missing_ok=True)

@@ -6,7 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from sidernipype.analysis.plan import make_plan, size_of
-from sidernipype.config.options import SELECTING, Inputs, Options, build, checked, names_of
+from sidernipype.config.options import (
+    FIRST_LEVEL,
+    SELECTING,
+    Inputs,
+    Options,
+    build,
+    checked,
+    names_of,
+)
 from sidernipype.config.study import load_study
 from sidernipype.datasets.features import feature_query
 from sidernipype.datasets.jobs import Job
@@ -32,8 +40,6 @@ from sidernipype.interfaces.handover import Handover
 from sidernipype.outputs.folder import prepare
 from sidernipype.utils.errors import UsageError, listing
 from sidernipype.utils.files import digest, write_bytes
-
-_NOT_FOR_COLLECTING = ("confounds", "smoothing_fwhm", "per_trial")
 
 
 class _MakeInputs(Spec):
@@ -126,7 +132,7 @@ class PlannedMaps(Step):
         }
 
 
-_FINDING = [name for name in names_of(Inputs) if name not in _NOT_FOR_COLLECTING]
+_FINDING = [name for name in names_of(Inputs) if name not in FIRST_LEVEL]
 
 
 class _CollectInputs(with_traits(Spec, option_traits(*SELECTING[1:], *_FINDING))):  # type: ignore[misc]

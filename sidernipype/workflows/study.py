@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from sidernipype import interfaces
+from sidernipype.analysis.first_level_options import provenance
 from sidernipype.analysis.plan import Plan, make_plan, memory_of, size_of
 from sidernipype.config.options import Resources, build, names_of
 from sidernipype.config.resources import GB, Budget
@@ -103,7 +104,11 @@ def build_workflow(plan: Plan, output_dir: Path, budget: Budget, name: str) -> W
         )
         workflow.connect([(read, own, [("store", "collect.after"), ("store", "mask.store")])])
         outcomes.append((own, "weights.outcome"))
-    settings = {"input": plan.study.path, **asdict(plan.study.inputs)}
+    settings = {
+        "input": plan.study.path,
+        **asdict(plan.study.inputs),
+        **provenance(plan.first_level),
+    }
     settings["experiments"] = {name: asdict(e) for name, e in plan.study.experiments.items()}
     report = quick(
         interfaces.WriteReport(found=json.dumps(plan.found.to_json()), settings=settings), "report"

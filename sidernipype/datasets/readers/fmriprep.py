@@ -1,5 +1,6 @@
 """Preprocessed runs, as fMRIPrep lays them out, with their events from the raw dataset."""
 
+import os
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from sidernipype.config.options import FIRST_LEVEL
 from sidernipype.datasets.cells import as_numbers, without_missing
 from sidernipype.datasets.entities import identified, parse_entities
 from sidernipype.datasets.jobs import Job
@@ -16,7 +18,7 @@ from sidernipype.datasets.reader import Folder, Reader
 from sidernipype.datasets.tables import read_table
 from sidernipype.datasets.tidying import unify_spellings
 from sidernipype.utils.errors import DataError, UserError
-from sidernipype.utils.files import read_json
+from sidernipype.utils.files import read_json, read_text
 from sidernipype.utils.names import number_key
 
 _OF_A_RUN = ("subject", "session", "task", "acquisition", "ceagent", "direction", "run")
@@ -71,6 +73,7 @@ class _RawDataset:
         self.folder, self.layout = folder, folder.layouts.of(folder.raw_root)
         self.root = Path(self.layout.root)
         events = query(self.layout, self.root, suffix="events", extension=".tsv")
+        events.sort(key=lambda path: path.parent.name == "func")  # These win over those in beh/.
         self._events = {_of_run(path, self.root): path for path in events}
 
     def events(self, bold: Path) -> Path | None:
@@ -107,13 +110,36 @@ def _beside(bold: Path, cut_at: str, ending: str) -> list[Path]:
 
 
 def _timing(bold: Path, raw: _RawDataset) -> dict[str, float]:
-    metadata = next(map(read_json, _beside(bold, "_bold", "_bold.json")), {})
-    for sidecar in [] if "RepetitionTime" in metadata else raw.inherited(bold, "bold", ".json"):
+    metadata = own = next(map(read_json, _beside(bold, "_bold", "_bold.json")), {})
+    corrected = own.get("SliceTimingCorrected")
+    unstated = "StartTime" not in own and (
+        _corrects_in_silence(bold) if corrected is None else corrected
+    )
+    for sidecar in (
+        raw.inherited(bold, "bold", ".json") if unstated or "RepetitionTime" not in own else []
+    ):
         metadata = read_json(sidecar) | metadata
     if not isinstance(t_r := metadata.get("RepetitionTime"), int | float) or t_r <= 0:
         raise DataError(f"No sidecar of {bold.name} gives a RepetitionTime. Add it.")
-    # Slice-time correction moves each volume to StartTime, within its repetition.
-    return {"t_r": t_r, "slice_time_ref": metadata.get("StartTime", 0) / t_r}
+    # Slice-time correction moves each volume to StartTime, by default the middle of its acquisition.
+    start, slices = metadata.get("StartTime", 0), sorted(set(metadata.get("SliceTiming") or []))
+    if unstated and len(slices) > 1:
+        start = min(slices[-1] + slices[1], t_r) / 2
+    return {"t_r": t_r, "slice_time_ref": start / t_r}
+
+
+def _corrects_in_silence(bold: Path) -> bool:
+    """Whether a run comes from an fMRIPrep before 20.2.4, which did not record its slice-time correction."""
+    root = next((own.parent for own in bold.parents if own.name.startswith("sub-")), bold.parent)
+    described = (
+        read_json(path) if os.path.lexists(path := root / "dataset_description.json") else {}
+    )
+    maker = [*described.get("GeneratedBy", []), described.get("PipelineDescription", {})][0]
+    version = tuple(map(int, re.findall(r"\d+", str(maker.get("Version", "")))[:3]))
+    if "fmriprep" not in maker.get("Name", "fmriprep").lower() or version >= (20, 2, 4):
+        return False
+    # Its text for a paper tells whether it was run with --ignore slicetiming.
+    return not (text := root / "logs/CITATION.md").exists() or "3dTshift" in read_text(text)
 
 
 def _conditions(
@@ -131,7 +157,7 @@ def _conditions(
         raise DataError("It has no confounds file. Restore that, or pass --confounds none.")
     files = {"bold": bold, "events": events_file}
     files |= dict(zip(["mask"], masks)) | dict(zip(["confounds"], confounds))
-    model = {name: getattr(inputs, name) for name in ("confounds", "smoothing_fwhm", "per_trial")}
+    model = {name: getattr(inputs, name) for name in FIRST_LEVEL}
     types = read_events(events_file, folder.conditions)["trial_type"]
     if names := sorted(set(types) - set(without_missing(types))):
         model["names"] = names
