@@ -360,6 +360,16 @@ def test_a_transfer_between_two_real_designs(shared, tmp_path, out):
     assert np.sort(weights, axis=None)[-8] == weights[BLOB].min()
 
 
+OPENNEURO = {
+    "stopsignalwithpseudowordnaming": "stopword",
+    "stopsignalwithletternaming": "stopvocal",
+    "stopsignalwithmanualresponse": "stopmanual",
+    "Simontask": "simon",
+    "flankertask": "flanker",
+}
+
+
+@pytest.mark.slow
 def test_the_sider_papers_study_file(shared, tmp_path, out):
     """Simulated maps over the real metadata: this checks the file, not the paper's numbers."""
     rng = np.random.default_rng(0)
@@ -376,7 +386,13 @@ def test_the_sider_papers_study_file(shared, tmp_path, out):
                     rng.normal(size=(4, 4, 4)) + condition.startswith(("succ", "cong")),
                 )
     study = shutil.copy(EXAMPLES / "zhou2020.toml", tmp_path)
+    expected = [len(a.maps) for a in make_plan(load_study(study), out).analyses]
+    for old, new in OPENNEURO.items():
+        for path in tmp_path.glob(f"ds*/derivatives/glm/*task-{old}_*"):
+            path.rename(path.with_name(path.name.replace(old, new)))
     analyses = make_plan(load_study(study), out).analyses
+    assert [len(a.maps) for a in analyses] == expected
+    assert {task for a in analyses for task in a.maps.experiment} > set(OPENNEURO.values())
     assert [len(a.selection.sources) for a in analyses] == [1] * 14 + [2] * 3
     assert all(len(a.lineup.requested) == 11 and a.design.preset.follows_papers for a in analyses)
     scores = run(study, out, task=[*"DF"], method=["sider", "tca"], search="none", folds=2).scores

@@ -19,7 +19,8 @@ class Experiment:
     """A named part of a dataset or table. `conditions` maps our names to the ones in the data."""
 
     path: Path
-    task: str | None = None
+    #: The names that its task may have. The first that the data has is used.
+    task: list[str] = field(default_factory=list)
     derivatives: list[Path] = field(default_factory=list)
     conditions: dict[str, list[str]] = field(default_factory=dict)
 
@@ -108,7 +109,7 @@ def _experiment(name: str, entry: Any, path: Path) -> Experiment:
     conditions = _section(conditions, f"conditions in {where}", False)
     return Experiment(
         path.parent / Path(values["path"]).expanduser(),
-        str(values["task"]) if "task" in values else None,
+        build(Options, {"task": values.get("task")}).task,
         build(Inputs, values, path.parent).derivatives,
         {k: list(map(str, v if isinstance(v, list) else [v])) for k, v in conditions.items()},
     )

@@ -79,7 +79,7 @@ class Catalogue:
         """The experiment TASK or NAME:TASK."""
         prefix, colon, task = name.partition(":")
         if colon and prefix in self._extra:
-            return self._part(self._extra[prefix], task, prefix=prefix)
+            return self._part(self._extra[prefix], [task], prefix=prefix)
         if self.study.experiments:
             if (found := match(name, self.study.experiments)) is None:
                 raise UsageError(
@@ -93,13 +93,13 @@ class Catalogue:
                 raise UsageError(
                     f"'{name}': there is no dataset '{prefix}'. Add --dataset {prefix}=PATH."
                 )
-            return self._part(self._own[""], task, prefix=prefix, dataset=prefix)
-        return self._part(self._own[""], name)
+            return self._part(self._own[""], [task], prefix=prefix, dataset=prefix)
+        return self._part(self._own[""], [name])
 
     def _part(
         self,
         place: tuple,
-        task: str | None,
+        names: list[str],
         prefix: str = "",
         dataset: str = "",
         fallback: str = "",
@@ -107,11 +107,9 @@ class Catalogue:
         maps = self._places[place]
         maps = maps[maps.dataset == dataset] if dataset else maps
         tasks = sorted(set(maps.experiment))
-        found = tasks[0] if not task and len(tasks) == 1 else match(task or fallback, tasks)
-        if found is None:
-            raise UsageError(
-                f"{place[0]} has no task '{task or fallback}'. It has {listing(tasks)}."
-            )
+        names = list(filter(None, names)) or (tasks if len(tasks) == 1 else [fallback])
+        if (found := next(filter(None, (match(name, tasks) for name in names)), None)) is None:
+            raise UsageError(f"{place[0]} has no task {listing(names)}. It has {listing(tasks)}.")
         name = f"{prefix}:{found}" if prefix else found
         return Part(name, maps[maps.experiment == found], not maps.origin.any())
 
