@@ -1,6 +1,7 @@
 """The workflows in somebody else's pipeline, and reuse of work."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -25,8 +26,13 @@ from helpers import (
 )
 
 from sidernipype import apply_model
-from sidernipype.config.resources import GB, memory_needed
+from sidernipype.config.options import Resources
+from sidernipype.config.resources import GB, Budget, _cgroup_limits, memory_needed
+from sidernipype.interfaces.preparing import ReadMaps
+from sidernipype.utils.files import write_bytes
 from sidernipype.workflows import init_first_level_wf, init_msl_wf, init_sider_wf, init_study_wf
+from sidernipype.workflows.nodes import JobNode
+from sidernipype.workflows.slurm import SlurmScheduler
 
 
 def outputs_of(inner, folder, fields):
@@ -261,3 +267,42 @@ def test_a_nested_workflow_asks_for_the_memory_that_its_maps_need(tmp_path):
             workflow.run("Linear", {"status_callback": note})
     assert list(asked) == [memory_needed(n) / GB for n in (100, 8000)]
     assert [int(text.split("--mem=")[1][:-1]) > 5000 for text in asked.values()] == [False, True]
+
+
+def test_the_memory_of_a_cluster_job(tmp_path, monkeypatch):
+    monkeypatch.setenv("SLURM_MEM_PER_CPU", "100")
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "3")
+    assert Budget.of(Resources()).memory == 300 << 20
+    files = {
+        "proc/self/cgroup": "5:cpu:/a\n4:memory:/slurm/job\n0::/slurm/job/step\n",
+        "sys/fs/cgroup/memory/slurm/job/memory.limit_in_bytes": "7",
+        "sys/fs/cgroup/slurm/job/step/memory.max": "max",
+        "sys/fs/cgroup/slurm/job/memory.max": "5\n",
+        "sys/fs/cgroup/other/memory.max": "1",
+    }
+    for name, text in files.items():
+        write_bytes(tmp_path / name, text.encode())
+    assert list(_cgroup_limits(tmp_path)) == [7, 5]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "environment", "expected"),
+    [
+        ({}, {}, ["--mem=486M"]),
+        ({"sbatch_args": "--mem=9G"}, {}, ["--mem=9G"]),
+        ({"sbatch_args": "--mem-per-cpu=1G"}, {}, ["--mem-per-cpu=1G"]),
+        ({"template": "#!/bin/bash\n#SBATCH --mem=9G"}, {}, []),
+        ({}, {"SBATCH_MEM_PER_NODE": "9G"}, []),
+    ],
+)
+def test_a_users_own_request_for_memory_wins(
+    tmp_path, monkeypatch, arguments, environment, expected
+):
+    write_bytes(tmp_path / "sbatch", b'#!/bin/sh\necho "$@"\n').chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    for name, value in environment.items():
+        monkeypatch.setenv(name, value)
+    node, scheduler = JobNode(ReadMaps(files=[]), "read", ""), SlurmScheduler(arguments)
+    node.base_dir = str(tmp_path)
+    scheduler.start(node)
+    assert re.findall(r"--mem\S+", *scheduler._running) == expected

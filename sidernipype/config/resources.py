@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -64,13 +65,23 @@ def _granted(name: str) -> list[int]:
 
 
 def _free_memory() -> int:
-    files = (
-        Path("/sys/fs/cgroup", name) for name in ("memory.max", "memory/memory.limit_in_bytes")
-    )
-    limits = [
-        int(text)
-        for path in files
-        if path.exists() and (text := path.read_text().strip()).isdigit()
+    cpus = [*_granted("SLURM_CPUS_ON_NODE"), *_granted("SLURM_CPUS_PER_TASK"), 1][0]
+    granted = _granted("SLURM_MEM_PER_NODE") + [
+        each * cpus for each in _granted("SLURM_MEM_PER_CPU")
     ]
-    limits += [megabytes << 20 for megabytes in _granted("SLURM_MEM_PER_NODE")]
+    limits = [megabytes << 20 for megabytes in granted] + list(_cgroup_limits())
     return min([psutil.virtual_memory().available, *limits])
+
+
+def _cgroup_limits(root: Path = Path("/")) -> Iterator[int]:
+    """The memory limits of this process's cgroup and of all that it is nested in."""
+    listed = root / "proc/self/cgroup"
+    for line in listed.read_text().splitlines() if listed.exists() else []:
+        _, controllers, name = line.split(":", 2)
+        if controllers and "memory" not in controllers.split(","):
+            continue
+        start, end = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
+        for group in (own := Path(name.lstrip("/")), *own.parents):
+            path = root / "sys/fs/cgroup" / start / group / end
+            if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdigit():
+                yield int(text)

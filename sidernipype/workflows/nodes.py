@@ -49,7 +49,11 @@ class JobNode(Node):
     @property
     def plugin_args(self) -> dict[str, Any]:
         """Nipype's SLURM plugin ignores n_procs and mem_gb. No flag here may contain "-o" or "-e"."""
-        memory = f" --mem={(needed >> 20) + 200}M" if (needed := self._bytes()) else ""
+        # A flag would override the request that a user has made through the environment.
+        needed = (
+            None if any(name.startswith("SBATCH_MEM_PER") for name in os.environ) else self._bytes()
+        )
+        memory = f" --mem={(needed >> 20) + 200}M" if needed else ""
         return {"sbatch_args": f"--cpus-per-task={self.n_procs}{memory}"} | self._own_args
 
     @plugin_args.setter

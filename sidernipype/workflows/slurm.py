@@ -51,7 +51,7 @@ class SlurmScheduler(Scheduler):
         ours = [
             flag
             for flag in ours
-            if not (flag.startswith("--mem") and re.search("--mem", f"{theirs}{template}"))
+            if not (flag.startswith("--mem") and re.search("--mem(?!-bind)", f"{theirs}{template}"))
         ]
         command = [
             "sbatch",
