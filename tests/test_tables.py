@@ -224,3 +224,12 @@ def test_a_mistyped_key_in_a_filter_is_an_error(tmp_path, refused, content, word
     path.write_text(json.dumps({"bold": {"run": 2, "acq": None}, "t1w": {"rec": "a"}, "fmap": {}}))
     for source in (tmp_path / "maps.tsv", EXAMPLES / "lab"):
         assert set(analysis_of(source, bids_filter_file=path).maps.run) == {"2"}
+
+
+def test_file_labels_in_other_scripts_can_be_recognised():
+    assert file_labels(["боль", "πόνος", "휴식", "répit"]) == {
+        "боль": "bol",
+        "πόνος": "ponos",
+        "휴식": "HyuSig",
+        "répit": "repit",
+    }

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+from anyascii import anyascii
+
 from sidernipype.utils.errors import UsageError, listing
 
 
@@ -70,11 +72,11 @@ def capitalized(name: str) -> str:
 
 
 def file_labels(names: Iterable[str]) -> dict[str, str]:
-    """A distinct camel-case label of ASCII letters and digits for each name."""
+    """A distinct camel-case label of ASCII letters and digits for each name, in any script."""
     labels: dict[str, str] = {}
     taken: set[str] = set()
     for name in sorted(set(names), key=lambda name: (not name.isalnum(), name)):
-        text = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
+        text = anyascii(unicodedata.normalize("NFC", name))
         first, *rest = re.findall(r"[A-Za-z0-9]+", text) or ["x"]
         label = base = (first + "".join(map(capitalized, rest)))[:60]
         number = 1
