@@ -31,6 +31,7 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 from sidernipype import UserError, apply_model, write_examples
 from sidernipype.cli.examples import PLANTED_MM
 from sidernipype.learning.registry import METHODS
+from sidernipype.outputs.folder import _recognised, _written
 
 
 def test_the_source_helps_and_the_planted_effect_comes_back(demo):
@@ -147,6 +148,7 @@ def test_all_methods_a_search_and_the_figures(out):
     assert list(results.scores["method"]) == list(METHODS)
     assert len(results.weights) == len(METHODS) - 1
     assert len(list(out.glob("group/*/figures/*"))) == 8
+    assert set(_recognised(out)) == set(_written(out))
     for preset, search in (("published", None), ("default", "grid")):
         run(EXAMPLES / "public", out, preset=preset, search=search, param={"sider.C": 2}, **options)
         chosen = read_table(next(out.glob("group/*/parameters.tsv"))).query("method == 'sider'")

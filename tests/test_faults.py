@@ -3,6 +3,7 @@
 import contextlib
 import os
 import resource
+import shutil
 import signal
 import subprocess
 import time
@@ -170,3 +171,17 @@ def test_results_stay_those_of_their_own_run(tmp_path, out):
     assert score(run(tmp_path / "maps.tsv", out)) < 0.9
     assert (score(first), len(first.maps), first.predictions["subject"].nunique()) == (1, 16, 8)
     np.testing.assert_array_equal(first.weights[f"maps/{image_of(out).name}"].get_fdata(), weights)
+
+
+@pytest.mark.parametrize("left", ["", "{}", '{"format": 1, "files": []}', None])
+def test_an_emptied_manifest_loses_and_orphans_nothing(demo, out, left):
+    shutil.copytree(demo.output_dir, out)
+    written, (folder,) = set(output._written(out)), out.glob("group/*")
+    for name in ("notes.tsv", "mine_statmap.json"):
+        shutil.copy(next(folder.glob("*.json")), folder / name)
+    manifest = out / ".sidernipype/manifest.json"
+    manifest.unlink() if left is None else manifest.write_text(left)
+    assert set(output._written(out)) == written
+    if left == "":
+        run(EXAMPLES / "lab", out)
+        assert sorted(path.name for path in folder.iterdir()) == ["mine_statmap.json", "notes.tsv"]

@@ -1,28 +1,60 @@
 """The output folder: refuse what is not ours, and never leave two runs' results mixed."""
 
 import contextlib
-import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from sidernipype.outputs.results import description
-from sidernipype.utils.errors import OutputError, listing
-from sidernipype.utils.files import write_bytes, write_json
+from sidernipype.utils.errors import OutputError, UserError, listing
+from sidernipype.utils.files import read_json, write_bytes, write_json
+from sidernipype.utils.names import file_labels
 
 PRIVATE = ".sidernipype"
 _GROUP_FILES = ("report.html", "scores.tsv", "predictions.tsv", "maps.tsv")
 _DESCRIPTION = "dataset_description.json"
+_TABLES_AND_FIGURES = re.compile(
+    r"(comparisons|confusion|subjects|sources|peaks|regions|parameters|weights|subject_weights"
+    r"|single_subjects)\.tsv|figures/(sensitivity_(C|hsic_weight|subjects)|convergence|weights"
+    r"|held_out_subjects|ensemble_size|ensemble_wins)\.(svg|png)"
+)
 _IGNORED = [*_GROUP_FILES, "group", "datasets", "*_statmap.*"]
 
 
 def _written(folder: Path) -> list[str]:
     """The group results that earlier runs wrote here."""
-    manifest = folder / PRIVATE / "manifest.json"
-    return json.loads(manifest.read_bytes())["files"] if manifest.exists() else []
+    names = _read_loosely(folder / PRIVATE / "manifest.json").get("files")
+    return names or (_recognised(folder) if (folder / PRIVATE).is_dir() else [])
+
+
+def _read_loosely(path: Path) -> dict[str, Any]:
+    """Empty if the file is missing or damaged."""
+    try:
+        return read_json(path)
+    except UserError:
+        return {}
+
+
+def _recognised(folder: Path) -> list[str]:
+    """Where the manifest is lost: the files that have our names, for the analyses that were last run."""
+    if not (analyses := _read_loosely(folder / _DESCRIPTION).get("Settings", {}).get("analyses")):
+        return []
+    found = [folder / name for name in (*_GROUP_FILES, _DESCRIPTION)]
+    for own in (folder / "group" / label for label in file_labels(analyses).values()):
+        found += [
+            p for p in own.rglob("*") if _TABLES_AND_FIGURES.fullmatch(str(p.relative_to(own)))
+        ]
+        for sidecar in own.glob("*_statmap.json"):
+            # A user's copy of a sidecar names the original's images.
+            images = [own / name for name in _read_loosely(sidecar).get("Images", [])]
+            if any(re.sub("_hemi-[LR]", "", p.name).startswith(f"{sidecar.stem}.") for p in images):
+                found += [sidecar, *images]
+    return [str(path.relative_to(folder)) for path in found if path.is_file()]
 
 
 def check_output(folder: Path, inputs: Iterable[str | Path]) -> None:
