@@ -1,12 +1,14 @@
 """Installed elsewhere, in containers, and on a real one-node SLURM. `.ci/run` provides the tools."""
 
 import os
+import re
 import secrets
 import shutil
 import socket
 import subprocess
 import sys
 import time
+import tomllib
 
 import numpy as np
 import pandas as pd
@@ -234,3 +236,24 @@ def test_a_failed_job_fails_the_command(slurm, tmp_path, out):
     done = command(tmp_path / "maps.tsv", out, "group", "--use-plugin", plugin, env=slurm)
     assert (done.returncode, "ended without a result" in done.stderr) == (1, True)
     assert not (out / "scores.tsv").exists()
+
+
+def test_the_lowest_versions_that_we_declare(tmp_path):
+    call(sys.executable, "-m", "venv", tmp_path / "env")
+    needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    lowest = [re.sub(r">=([^,]*).*", r"==\1", line) for line in needed]
+    call(tmp_path / "env/bin/pip", "install", *lowest, "pytest", "pytest-xdist", "hypothesis")
+    files = [
+        f"tests/test_{name}.py"
+        for name in (
+            "atlases",
+            "bids",
+            "features",
+            "folders",
+            "formats",
+            "interfaces",
+            "solver",
+            "tables",
+        )
+    ]
+    call(tmp_path / "env/bin/pytest", "-n2", "-x", *files, cwd=ROOT)

@@ -13,6 +13,7 @@ from helpers import (
     image_of,
     load,
     own_table,
+    read_table,
     run,
     save,
     score,
@@ -92,6 +93,8 @@ def test_what_needs_anatomy_and_other_mistakes(tmp_path, refused):
     assert "needs images" in refused(64, path, "--features", "roi*", "--searchlight", 5)
     assert "needs images" in refused(64, path, "--features", "roi*", "--mask", mask)
     assert "no region is named" in refused(65, path, "--features", "roi*", "--atlas", mask)
+    write_table(read_table(path).replace({"subject": {"9": "Mean"}}), path)
+    assert "Line 38" in refused(65, path, "--features", "roi*")
     assert "takes a table" in refused(64, EXAMPLES / "lab", "--features", "roi*")
 
 

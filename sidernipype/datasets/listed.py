@@ -26,6 +26,8 @@ LISTS = {
     "sessions": "session",
     "runs": "run",
 }
+#: What a spreadsheet's last row may have in place of a subject.
+_TOTALS = ("total", "grand total", "sum", "mean", "average", "median", "sd", "all")
 
 
 def maps_from_lists(
@@ -69,6 +71,8 @@ def _listed_rows(path: Path, features: str) -> pd.DataFrame:
             path=_locate(Path.cwd(), str(path)), map=table.index.astype(str)
         ).astype(object)
     table = table[(table != "").any(axis=1)]
+    if features and len(totals := table.index[table["subject"].str.casefold().isin(_TOTALS)]):
+        raise DataError(f"Line {totals[0]} of {path} seems to sum up the others. Remove it.")
     if table.empty:
         raise DataError(f"{path} lists no maps. Add a row for each.")
     table = _without_missing_keys(table)

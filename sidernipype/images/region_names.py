@@ -112,4 +112,9 @@ def _cells(path: Path) -> pd.DataFrame:
     else:
         spaced = [list(hit.groups()) for line in lines if (hit := _SPACED.fullmatch(line.strip()))]
         rows = spaced if len(spaced) > len(lines) / 2 else [[line] for line in lines]
-    return pd.DataFrame(rows or [[""]]).fillna("").map(str.strip).astype(object)
+    return (
+        pd.DataFrame(rows or [[""]])
+        .fillna("")
+        .map(lambda cell: " ".join(cell.split()))
+        .astype(object)
+    )
