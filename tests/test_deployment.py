@@ -242,7 +242,15 @@ def test_the_lowest_versions_that_we_declare(tmp_path):
     call(sys.executable, "-m", "venv", tmp_path / "env")
     needed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     lowest = [re.sub(r">=([^,]*).*", r"==\1", line) for line in needed]
-    call(tmp_path / "env/bin/pip", "install", *lowest, "pytest", "pytest-xdist", "hypothesis")
+    call(
+        tmp_path / "env/bin/pip",
+        "install",
+        *lowest,
+        "pytest",
+        "pytest-xdist",
+        "hypothesis",
+        "bids-validator-deno",
+    )
     files = [
         f"tests/test_{name}.py"
         for name in (
@@ -252,7 +260,7 @@ def test_the_lowest_versions_that_we_declare(tmp_path):
             "folders",
             "formats",
             "interfaces",
-            "solver",
+            "first_level",
             "tables",
         )
     ]

@@ -67,18 +67,18 @@ def _read(path: str, query: str, state: tuple) -> FeatureTable:
 
 
 def _values(cells: pd.DataFrame, path: str) -> np.ndarray:
-    text = [name for name, kind in cells.dtypes.items() if kind.kind == "O"]
-    numbers = cells.assign(**{name: parse_numbers(cells[name]) for name in text}) if text else cells
+    is_text = cells.dtypes.iloc[0].kind == "O"
+    numbers = cells.apply(parse_numbers) if is_text else cells
     with np.errstate(over="ignore"):
         values = numbers.to_numpy(np.float32)
     if not (finite := np.isfinite(values)).all():
         row, column = np.argwhere(~finite)[0]
         cell = cells.iat[row, column]
         raise DataError(
-            f"Line {cells.index[row]} of {path} has {f'{str(cell)!r}' if cell == cell and cell else 'nothing'} in the "
+            f"Line {cells.index[row]} of {path} has {f'{str(cell)!r}' if cell else 'nothing'} in the "
             f"column '{cells.columns[column]}', where a feature needs a number. Correct the "
             f"{np.count_nonzero(~finite)} such cells, or leave out their rows or columns."
         )
-    for name in text:
+    for name in cells if is_text else ():
         refuse_unclear_commas(cells[name], numbers[name], f"the column '{name}' of {path}")
     return values

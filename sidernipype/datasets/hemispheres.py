@@ -41,7 +41,7 @@ def pair_hemispheres(maps: MapTable) -> MapTable:
     surfaces = maps[is_surface]
     # Where the files' names do not tell, their folders' may, as in z/lh/sig.mgh.
     folders = surfaces.path.str.extract(r".*[/._-]([lr])h(?=[/._-])", expand=False)
-    named = surfaces.path.map(side_of).replace("", None).fillna(folders)
+    named = (own := surfaces.path.map(side_of)).where(own != "", folders)
     sides = surfaces.extra.get("hemi", named).fillna("").astype(object).str[:1].str.upper()
     if sides.nunique() < 2:
         return maps

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from itertools import compress, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,8 +20,6 @@ from sidernipype.utils.files import read_text, require
 TABLE_SUFFIXES = (".tsv", ".csv", ".txt", ".xlsx")
 _SYNONYMS = {"participant_id": "subject", "participant": "subject", "task": "experiment"}
 _MOST_TITLE_LINES = 100
-#: A row may end in this many more cells than the header, if they are empty.
-_SPARE_CELLS = 16
 
 
 class _Header(NamedTuple):
@@ -47,14 +45,14 @@ def read_with_numbers(
     """As `read_table`, and apart from that the columns that are read as numbers, which is much faster.
 
     is_numeric: given a column's heading and our name for it, whether it is one of those. Such a
-    column keeps its heading, and stays text if it holds anything else.
+    column keeps its heading. If the table is irregular, or one of them holds text, they all stay text.
     """
     try:
         sheets = [(text, _find_header(text, required)) for text in _texts(path)]
         fitting = [sheet for sheet in sheets if set(required) <= set(sheet[1].names)]
         if len(fitting) == 1:
             return _body(path, *fitting[0], is_numeric)
-    except (csv.Error, pd.errors.ParserError) as error:
+    except csv.Error as error:
         raise DataError(f"{path} is not a table of text. Check its quotes. ({error})") from None
     if fitting:
         raise DataError(f"{path} has {len(fitting)} sheets with such a table. Save one on its own.")
@@ -81,12 +79,16 @@ def _texts(path: str | Path) -> list[str]:
     return [sheet.to_csv(sep="\t", header=False, index=False) for sheet in sheets.values()]
 
 
+def _reader(text: str, delimiter: str) -> Any:
+    lines = (found[0] for found in re.finditer(".*\n?", text))
+    return csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+
 def _find_header(text: str, required: Sequence[str]) -> _Header:
     """The first line that has the required columns, or else the one that has most of them."""
     nearest = _Header([], [], 0, "")
     for delimiter in "\t;, ":
-        lines = (found[0] for found in re.finditer(".*\n?", text))
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        reader = _reader(text, delimiter)
         for cells in islice(reader, _MOST_TITLE_LINES):
             cells = [unicodedata.normalize("NFC", cell.strip()) for cell in cells]
             header = _Header(cells, _names(cells), reader.line_num, delimiter)
@@ -115,17 +117,8 @@ def _body(
     numeric = [
         bool(name) and is_numeric(cell, name) for cell, name in zip(header.cells, header.names)
     ]
-    content = text.encode()
-    table, beyond = _parse(content, header, numeric)
-    if _has_row_names(table, beyond, header):
-        table, beyond = _parse(content, header, [False, *numeric])
-        table = table.iloc[:, 1:]
-    if len(wrong := table.index[beyond | _spans_rows(table.loc[:, _is_text(table)])]):
-        raise DataError(f"Line {wrong[0]} of {path} does not fit the header. Check its quotes.")
-    # Files that were joined end to end repeat their header.
-    repeats = table.iloc[:, 0].isin(header.cells[:1]) & table.iloc[:, -1].isin(header.cells[-1:])
-    if not (kept := _filled(table) & ~repeats.to_numpy()).all():
-        table = table[kept]
+    table = _regular_rows(text, header, numeric) if any(numeric) else None
+    table = _rows(path, text, header) if table is None else table
     words = {
         name: _plain_cells(table.iloc[:, number], name)
         for number, name in enumerate(header.names)
@@ -145,58 +138,59 @@ def _plain_cells(cells: pd.Series, name: str) -> pd.Series:
     return cells.map(plain | {cell: "" for cell in plain if cell.lower() == "n/a"})
 
 
-def _parse(content: bytes, header: _Header, numeric: list[bool]) -> tuple[pd.DataFrame, np.ndarray]:
-    """A row for each line below the header, and whether each has something beyond these columns."""
-    stream, width = io.BytesIO(content), len(numeric)
-    n_lines = content.count(b"\n") - len(list(islice(stream, header.line)))
-    with warnings.catch_warnings(action="ignore"):  # They are about columns of mixed types.
-        table = pd.read_csv(
-            stream,
-            sep=header.delimiter,
-            names=range(width + _SPARE_CELLS),
-            index_col=False,
-            converters={n: str.strip for n, own in enumerate(numeric) if not own},
-            keep_default_na=False,
-            na_values={n: [""] for n, own in enumerate(numeric + [True] * _SPARE_CELLS) if own},
-            skip_blank_lines=False,
-            skipinitialspace=True,
-        )
-    breaks = np.zeros(len(table), int)
-    for column in (n for n, kind in enumerate(table.dtypes[:width]) if kind.kind not in "iuf"):
-        table[column] = table[column].fillna("").astype(str).astype(object)
-        if len(table) < n_lines:  # A quoted cell spans several lines.
-            breaks += table[column].str.count("\n").to_numpy()
-    table.index = header.line + 1 + np.arange(len(table)) + breaks.cumsum() - breaks
-    return table.iloc[:, :width], table.iloc[:, width:].notna().to_numpy().any(axis=1)
+def _rows(path: str | Path, text: str, header: _Header) -> pd.DataFrame:
+    """The rows that have something in them, as text, by the line that each starts on."""
+    reader, width = _reader(text, header.delimiter), len(header.cells)
+    rows, start = dict[int, list[str]](), 1
+    for cells in reader:
+        row = list(map(str.strip, cells))
+        # Files that were joined end to end repeat their header.
+        if start > header.line and any(row) and row != header.cells:
+            rows[start] = row
+        start = reader.line_num + 1
+    skipped = _has_row_names(list(rows.values()), header)
+    for number, row in rows.items():
+        if any(row[skipped + width :]) or any("\n" in cell and "\t" in cell for cell in row):
+            raise DataError(f"Line {number} of {path} does not fit the header. Check its quotes.")
+    padded = [(row + [""] * width)[skipped : skipped + width] for row in rows.values()]
+    return pd.DataFrame(padded, list(rows), range(width), dtype=object)
 
 
-def _is_text(table: pd.DataFrame) -> np.ndarray:
-    return np.array([kind.kind == "O" for kind in table.dtypes], bool)
-
-
-def _spans_rows(words: pd.DataFrame) -> np.ndarray:
-    """Whether a stray quote has made one cell of several rows."""
-    cells = [cell for cell in set(words.to_numpy().flat) if "\n" in cell and "\t" in cell]
-    return words.isin(cells).to_numpy().any(axis=1)
-
-
-def _filled(table: pd.DataFrame) -> np.ndarray:
-    """Whether each row has anything in it."""
-    is_text = _is_text(table)
-    filled = (table.loc[:, is_text].to_numpy() != "").any(axis=1)
-    return (
-        filled if filled.all() else filled | table.loc[:, ~is_text].notna().to_numpy().any(axis=1)
-    )
-
-
-def _has_row_names(table: pd.DataFrame, beyond: np.ndarray, header: _Header) -> bool:
+def _has_row_names(rows: list[list[str]], header: _Header) -> bool:
     """R's write.table starts each row with a name of its own, and has no heading for those."""
-    if not beyond.any():
-        return False
-    first = table.iloc[_filled(table), 0].astype(str)
+    names, width = {row[0] for row in rows}, len(header.cells)
     # Between commas, an extra cell in each row may also come from a decimal comma.
-    is_plain = header.delimiter != "," or first.str.fullmatch(r"[\d.]+").all()
-    return first.is_unique and is_plain and beyond.sum() > len(first) / 2
+    is_plain = header.delimiter != "," or all(re.fullmatch(r"[\d.]+", name) for name in names)
+    are_longer = {len(row) for row in rows} == {width + 1} and any(row[-1] for row in rows)
+    return are_longer and is_plain and len(names) == len(rows)
+
+
+def _regular_rows(text: str, header: _Header, numeric: list[bool]) -> pd.DataFrame | None:
+    """As `_rows`, ten times as fast. None unless each line has all its cells, and all its numbers."""
+    stream, n_gaps = io.BytesIO(content := text.encode()), len(numeric) - 1
+    start = sum(map(len, islice(stream, header.line)))
+    if stream.readline().count(header.delimiter.encode()) != n_gaps:
+        return None
+    stream.seek(start)
+    words = {number: str.strip for number, own in enumerate(numeric) if not own}
+    try:
+        with warnings.catch_warnings(action="ignore"):  # They are about columns of mixed types.
+            table = pd.read_csv(
+                stream,
+                sep=header.delimiter,
+                header=None,
+                converters=words,
+                na_filter=False,
+                skipinitialspace=True,
+            )
+    except pd.errors.ParserError:
+        return None
+    n_lines = content.count(b"\n", start) + (not content.endswith(b"\n"))
+    if len(table) != n_lines or any(
+        own and kind.kind not in "iuf" for own, kind in zip(numeric, table.dtypes)
+    ):
+        return None
+    return table.set_axis(header.line + 1 + np.arange(n_lines))
 
 
 def to_tsv(table: pd.DataFrame, float_format: str | None = "%.6g") -> bytes:
