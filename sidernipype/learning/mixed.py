@@ -49,10 +49,9 @@ def _pooled_slopes(slopes: Array, variances: Array, n: int) -> tuple[Array, Arra
     q, scale = len(slopes), variances * n / _SHARED_TRAINING + slopes**2
     ratios, weights = slopes / scale, scale**2 / variances
     mean = (ratios * weights).sum(axis=0) / weights.sum(axis=0)
-    # The directions were chosen from a noisy q × q matrix, so the ratios differ even by chance.
-    # Only the spread beyond that is kept.
+    # The ratios differ even by chance. Only the spread beyond that is kept.
     spread = ((ratios - mean) ** 2 * weights).sum(axis=0)
-    own = np.maximum(1 - (q - 1) * (q + 2) / 3 / (spread + _TINY), 0)
+    own = np.maximum(1 - (q - 1) / (spread + _TINY), 0)
     doubt = own / weights + (1 - own) / weights.sum(axis=0)
     return (mean + own * (ratios - mean)) * scale, doubt * scale**2
 

@@ -23,11 +23,12 @@ def _products(first: Array, second: Array) -> Array:
     return first.transpose(2, 1, 0) @ second.transpose(2, 0, 1) / len(first)
 
 
-def label_directions(labels: Array, unseen: Array, levels: Levels) -> Array:
+def label_directions(labels: Array, fitted: Array, levels: Levels) -> Array:
     """(P, c, q) uncorrelated directions of centred labels, along which the outputs follow them.
 
     This is optimal scoring (Hastie et al. 1994): three ordered classes get one direction, with the
     middle class between the others. Contrasts that vary at different levels are kept apart.
+    The outputs are the fit's own. With many classes, those for people left out are too noisy for this.
     """
     if labels.shape[1] == 1:
         spread = labels.std(axis=0).reshape(-1, 1, 1)
@@ -37,7 +38,7 @@ def label_directions(labels: Array, unseen: Array, levels: Levels) -> Array:
     whiten = vectors * (variances > 1e-9)[:, None] / np.sqrt(np.maximum(variances, 1e-9))[:, None]
     whiten = whiten[:, :, 1:]
     parts = levels.split(_apply(labels, whiten))
-    agreement = _products(parts.sum(axis=0), _apply(unseen, whiten))
+    agreement = _products(parts.sum(axis=0), _apply(fitted, whiten))
     agreement = (agreement + agreement.mT) / 2
     higher = _products(parts[1], parts[1]) + 2 * _products(parts[2], parts[2])
     size = np.linalg.norm(agreement, axis=(1, 2), keepdims=True)
@@ -48,16 +49,22 @@ class Readout:
     """Linear discriminant analysis of outputs, or for a number their weighting by level.
 
     targets: (n, c, P) as `Fold.targets`. unseen: the outputs for them, with the family left out.
-    ridge: the regression that gave them, for its fixed effects.
+    fitted: the outputs with nobody left out. ridge: the regression that gave them, for its fixed effects.
     """
 
     def __init__(
-        self, targets: Array, unseen: Array, levels: Levels, ridge: Ridge, n_classes: int | None
+        self,
+        targets: Array,
+        unseen: Array,
+        fitted: Array,
+        levels: Levels,
+        ridge: Ridge,
+        n_classes: int | None,
     ) -> None:
         self.n_classes = n_classes
         self.center, self.shift = (times(ridge.slopes[:1], v)[0] for v in (targets, unseen))
         labels, unseen = ridge.unexplained(targets), unseen - self.shift
-        self.directions = label_directions(targets - targets.mean(axis=0), unseen, levels)
+        self.directions = label_directions(targets - targets.mean(axis=0), fitted, levels)
         noise = levels.by_person.means(ridge.variances)
         labels, unseen = _apply(labels, self.directions), _apply(unseen, self.directions)
         self.model = Mixed.fit(labels, unseen, levels, noise / np.median(noise))

@@ -66,7 +66,11 @@ def sider(
         own = _with_loss(base.matrix[np.ix_(rows, rows)], fold, own, offset, loss, solver)
     coef[rows] += own
     unseen = ridge.unexplained(offset) + times(smoother, targets - offset)
-    readout = Readout(targets, unseen, levels, ridge, fold.n_classes)
+    # Only more than two classes need the outputs for the training maps.
+    fitted = (
+        offset + times(base.matrix[np.ix_(rows, rows)], own) if targets.shape[1] > 1 else unseen
+    )
+    readout = Readout(targets, unseen, fitted, levels, ridge, fold.n_classes)
     fixed = fixed_effects(fold, fold.train & fold.target)
     outputs = _outputs(base.matrix, fold, fixed, coef, ridge, targets - offset)
     fit = _read_out(base, fold, fixed, coef, outputs, readout, ridge, hsic_weight / _NEW_SLACK)
