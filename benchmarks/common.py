@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,12 +14,18 @@ from sidernipype.images.matrix import standardize
 from sidernipype.learning.arrays import one_hot
 from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fold
+from sidernipype.learning.prior import prior_on
 
 
-def fold_of(X, y, published=False, **design):
+def fold_of(X, y, published=False, library=None, **design):
     n_classes = int(y.max()) + 1 if y.dtype.kind in "iu" else None
     known = {"people": np.arange(len(X)), "preset": PUBLISHED if published else DEFAULT} | design
-    return Fold.on(Design.of(y, n_classes, **known), X @ X.T, X.T)
+    return with_prior(Fold.on(Design.of(y, n_classes, **known), X @ X.T, X.T), library)
+
+
+def with_prior(fold, library=None, mean=None):
+    """With the prior that the command gives to maps of voxels."""
+    return replace(fold, prior=prior_on(fold.all_voxels.T, fold.all_gram, fold, library, mean))
 
 
 def standardized(X, y, people, experiments):

@@ -9,6 +9,7 @@ from sidernipype._version import __version__
 
 _EXPORTS = {
     "SIDeR": "learning.estimators",
+    "Library": "learning.library",
     "MSL": "learning.estimators",
     "MSLEnsemble": "learning.estimators",
     "hsic": "learning.dependence",

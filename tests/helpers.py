@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import nibabel as nib
@@ -18,6 +19,7 @@ from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.splitters import Scheme
 from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fold
+from sidernipype.learning.prior import prior_on
 
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared" / "data"
@@ -37,14 +39,15 @@ def simulate(seed, n_people=12, n_runs=1, k=2, effect=0.0, n_voxels=200, between
     return X + effect * (np.arange(n_voxels) // 10 == y[:, None]), y, people, runs
 
 
-def fold_of(X, y, people, runs=None, published=False, n_train=None, **design):
+def fold_of(X, y, people, runs=None, published=False, n_train=None, library=None, **design):
     if runs is not None:
         design["runs"] = runs
     if "experiments" in design:
         design["target"] = design["experiments"] == 0
     k = int(y.max()) + 1 if y.dtype.kind == "i" else None
     design = Design.of(y[:n_train], k, people, preset=PUBLISHED if published else DEFAULT, **design)
-    return Fold.on(design, X @ X.T, X.T)
+    fold = Fold.on(design, X @ X.T, X.T)
+    return replace(fold, prior=prior_on(X, fold.all_gram, design, library))
 
 
 def with_source(target, source, **more):

@@ -169,3 +169,11 @@ def test_a_source_that_clearly_helps_is_said_to(demo):
     assert "helped" in demo.report.read_text()
     sources = pd.read_csv(next(demo.output_dir.glob("group/*/sources.tsv")), sep="\t")
     assert (sources.query("p_fwe <= 0.05")["ci_low"] > 0).all()
+
+
+@pytest.mark.parametrize("level", ["within", "between"])
+def test_an_effect_that_shifts_the_whole_map(level):
+    rng, people = np.random.default_rng(0), np.arange(24) // 2
+    y = (np.arange(24) if level == "within" else people) % 2
+    X = rng.normal(size=(24, 2000)) + 0.3 * y[:, None]
+    assert accuracy(fold_of(X - X.mean(axis=0), y, people)) == 1

@@ -38,14 +38,19 @@ def write_features(path, n_features=30, seed=0, effect=2.0, **columns):
 
 
 def test_the_same_result_as_from_images_and_zero_is_a_value(tmp_path, out):
-    """Standardising undoes the shift of 1,000 that keeps the images from having gaps."""
+    """Standardising undoes the shift of 1,000 that keeps the images from having gaps.
+
+    It also undoes the features' units, which differ too much for sider to keep them.
+    """
     table = write_maps(tmp_path, 10, effect=1, age=np.arange(20) // 2 % 7)
     values = np.array([load(tmp_path / name) for name in table["path"]]).round()
     for name, own in zip(table["path"], values):
         save(tmp_path / name, own + 1000)
     options = {"covariates": "age", "permutations": 20, "method": ["sider", "svm-pooled"]}
     expected, weights = run(tmp_path / "maps.tsv", out, **options), load(image_of(out)).ravel()
-    features = table.drop(columns="path").join(pd.DataFrame(values.reshape(20, -1)).add_prefix("V"))
+    features = table.drop(columns="path").join(
+        pd.DataFrame(values.reshape(20, -1) * 10 ** (np.arange(504) % 3)).add_prefix("V")
+    )
     results = run(write_table(features[::-1], tmp_path / "maps.tsv"), out, features="*", **options)
     np.testing.assert_allclose(decisions(results), decisions(expected), atol=2e-3)
     assert score(results, column="p_value") == score(expected, column="p_value")

@@ -9,16 +9,18 @@ import pandas as pd
 
 from sidernipype.analysis.encoding import check_confounding, encode_design
 from sidernipype.analysis.lineup import Lineup
-from sidernipype.analysis.preparing import gram_matrix
+from sidernipype.analysis.preparing import gram_matrix, prior_of
 from sidernipype.config.options import Options
 from sidernipype.datasets.checks import check_people
 from sidernipype.datasets.covariates import covariate_table
 from sidernipype.datasets.features import read_features
 from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.selection import Selection
+from sidernipype.images.atlases import read_atlases
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.painting import Painter
-from sidernipype.images.regions import check_atlases
+from sidernipype.images.reading import inspect
+from sidernipype.images.regions import check_same_space
 from sidernipype.learning.arrays import Array, decide
 from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fold
@@ -40,26 +42,40 @@ class Analysis:
             self.selection, self.design.labelled_target.families, self.options.folds is not None
         )
         check_confounding(self.selection, self.design, self.covariates, self.options)
-        if self.has_features:
-            self._check_features()
-        else:
-            check_atlases(self.options.atlas, next(filter(None, self.maps.space), ""))
+        self._check_anatomy()
+        self.lineup.check_library()
         _ = [self.lineup.recipe(method) for method in self.lineup.methods], self.lineup.scheme
         return self
 
-    def _check_features(self) -> None:
-        if anatomical := [name for name in ("mask", "searchlight") if getattr(self.options, name)]:
-            raise UsageError(
-                f"--{anatomical[0]} needs images. Choose among features with --features."
-            )
-        if self.options.atlas:
-            first = self.maps.files[0]
-            Painter.of(self.options.atlas, read_features(first.path, first.features).names)
+    def _check_anatomy(self) -> None:
+        """The options that say where things are."""
+        options, first = self.options, self.maps.files[0]
+        if first.features:
+            if given := [
+                name for name in ("mask", "searchlight", "reduce") if getattr(options, name)
+            ]:
+                raise UsageError(
+                    f"--{given[0]} needs images. Choose among features with --features."
+                )
+            if options.atlas:
+                Painter.of(options.atlas, read_features(first.path, first.features).names)
+            return
+        space = next(filter(None, self.maps.space), "")
+        if options.reduce:
+            if given := [name for name in ("atlas", "searchlight") if getattr(options, name)]:
+                raise UsageError(
+                    f"--{given[0]} needs voxels, and --reduce leaves none. Drop one of the two."
+                )
+            check_same_space(options.reduce, space)
+            inspect(options.reduce, [])
+        for path in options.atlas:
+            check_same_space(path, space)
+        read_atlases(options.atlas)
 
     @property
     def has_features(self) -> bool:
-        """Whether the maps are rows of a table, and no images."""
-        return bool(self.maps.features.iloc[0])
+        """Whether the maps are decoded from features, which a table holds or --reduce makes."""
+        return bool(self.maps.features.iloc[0] or self.options.reduce)
 
     @property
     def maps(self) -> MapTable:
@@ -118,7 +134,9 @@ class Analysis:
             if METHODS[method].needs_voxels
             else None
         )
-        return Fold.on(self.design_for(method), gram_matrix(matrix, pooled), voxels)
+        fold = Fold.on(self.design_for(method), gram_matrix(matrix, pooled), voxels)
+        has_prior = METHODS[method].under(fold.preset).has_prior
+        return replace(fold, prior=prior_of(matrix, fold)) if has_prior else fold
 
     def target_fold(self, matrix: Matrix) -> Fold:
         return Fold.on(self.design.labelled_target, gram_matrix(matrix))

@@ -1,5 +1,6 @@
 """Can the label be decoded in new people? Cross-validation says how well, and permutations how surely."""
 
+from dataclasses import replace
 from math import ceil
 
 import numpy as np
@@ -23,6 +24,10 @@ from sidernipype.images.matrix import Matrix
 
 #: A job of permutations has about this many fits, or this many columns of a batched fit.
 _FITS_PER_JOB, _COLUMNS_PER_JOB, _MOST_JOBS = 10_000, 2_000, 100
+_UNLIKE = (
+    "The library was hardly used, because its maps vary in other ways than the target's. Check that "
+    "its features or voxels are the same."
+)
 
 
 class CrossValidation(Question):
@@ -32,7 +37,7 @@ class CrossValidation(Question):
         return [Task(method) for method in [*methods, "references"]]
 
     def run(self, analysis: Analysis, matrix: Matrix, task: Task) -> Values:
-        """With several sources, `sider` also runs with each of them on its own."""
+        """With several sources, `sider` also runs with each on its own; with a library, also with none."""
         fold, recipe = analysis.fold(matrix, task.method), analysis.lineup.recipe(task.method)
         scheme, sources, by_source = analysis.lineup.scheme, analysis.selection.sources, []
         held = cross_validate(fold, recipe, scheme)
@@ -40,7 +45,13 @@ class CrossValidation(Question):
             for source in sorted(sources):
                 own = fold.take(analysis.maps.source.isin(["", source]).to_numpy())
                 by_source.append(cross_validate(own, recipe, scheme).decisions)
+        unsourced = None
+        if task.method == "sider" and sources and analysis.options.library:
+            unsourced = vars(
+                replace(cross_validate(fold.take(fold.target), recipe, scheme), models=[])
+            )
         return {
+            "unsourced": unsourced,
             "held_out": vars(held),
             "score": mean_score(fold, held.decisions),
             "by_source": by_source,
@@ -61,11 +72,15 @@ class CrossValidation(Question):
         finals = {method: own[0]["unlabelled"] for method, own in results[FinalFit.name].items()}
         scores = Scores(analysis, held)
         weights, agreement = subject_weights(analysis, held)
+        # What sider scores with the library and without its sources.
+        own = ran.get("sider", {}).get("unsourced")
+        helped = HeldOut(**own) if own else held.get("sider" if analysis.options.library else "")
         tables = {
+            "library": scores.library(helped),
             "scores": scores.table(nulls),
             "predictions": prediction_table(analysis, held, finals),
             "comparisons": scores.comparisons(),
-            "sources": scores.sources(ran["sider"]["by_source"] if "sider" in ran else []),
+            "sources": scores.sources(ran["sider"]["by_source"] if "sider" in ran else [], helped),
             "confusion": confusion_table(analysis, held),
             "subjects": subject_table(analysis, {m: own.decisions for m, own in held.items()}),
             "subject_weights": weights,
@@ -79,8 +94,10 @@ class CrossValidation(Question):
             ),
         }
         single = subject_table(analysis, {method: own.single for method, own in held.items()})
+        trusts = [note["library_trust"] for note in helped.notes] if helped else [[1.0]]
         return Answer(
             tables,
+            cautions=[_UNLIKE] * bool(np.mean(trusts, axis=0).max() < 0.1),
             details={"kinds": scores.kinds, "subjects_single": single, "agreement": agreement},
         )
 

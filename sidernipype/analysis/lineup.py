@@ -9,6 +9,7 @@ import pandas as pd
 
 from sidernipype.config.options import Options
 from sidernipype.config.presets import DEFAULT, PRESETS, Preset
+from sidernipype.datasets.library import is_saved
 from sidernipype.datasets.selection import Selection
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.splitters import Scheme
@@ -52,12 +53,35 @@ class Lineup:
     @cached_property
     def references(self) -> list[str]:
         """The methods that always stand beside them."""
-        wanted = [r for r in REFERENCES if r != "sider-alone" or self.selection.sources]
+        wanted = [
+            r
+            for r in REFERENCES
+            if r != "sider-alone" or self.selection.sources or self.options.library
+        ]
         return [name for name in wanted if name not in self.requested and not self._obstacle(name)]
 
     @property
     def methods(self) -> list[str]:
         return [*self.requested, *self.references]
+
+    def check_library(self) -> None:
+        """Refuse a library that no method would use."""
+        options = self.options
+        if options.save_library and all(map(is_saved, options.library)):
+            raise UsageError(
+                "--save-library needs a --library of datasets or tables to learn from."
+            )
+        if not options.library:
+            return
+        if self.design.preset.follows_papers:
+            raise UsageError("--library is no part of the papers. Drop it, or --preset published.")
+        if (
+            "sider" not in self.requested
+            or self.recipe("sider").params.get("kernel", "linear") != "linear"
+        ):
+            raise UsageError(
+                "Only sider with its linear kernel uses --library. Add it to --method."
+            )
 
     def runs(self, method: str) -> bool:
         """False for a method that `all` passes over."""

@@ -42,6 +42,8 @@ class Plan:
     maps: MapTable  # the selected ones
     jobs: list[list[Job]]  # by subject, those with something left to do
     analyses: list[Analysis]
+    #: For each analysis, the maps that its library is to be learned from.
+    libraries: list[MapTable]
     #: By experiment, the first-level options that make its maps.
     first_level: dict[str, list[dict[str, Any]]]
 
@@ -55,7 +57,7 @@ class Plan:
             inputs.bids_filter_file,
         ]
         given += [e.path for e in self.study.experiments.values()]
-        given += [path for o in options for path in (o.mask, *o.atlas)]
+        given += [path for o in options for path in (o.mask, o.reduce, *o.atlas, *o.library)]
         return [*filter(None, given), *set(self.maps.path[self.maps.job.isna()])]
 
     def disk_needed(self) -> int:
@@ -83,7 +85,12 @@ def memory_of(size: tuple[int, int], options: Options) -> int:
     """The bytes that one step of an analysis of this size needs."""
     methods = requested_methods(options)
     holds_voxels = options.searchlight or any(METHODS[name].needs_voxels for name in methods)
-    return memory_needed(size[0], size[1] if holds_voxels else 0)
+    return memory_needed(size[0], size[1] if holds_voxels or options.reduce else 0)
+
+
+def library_memory(maps: MapTable) -> int:
+    """The bytes needed to learn a library, or to use it: it is held in memory, with its directions."""
+    return memory_needed(min(len(maps), 3000), size_of(maps)[1]) if len(maps) else 0
 
 
 def make_plan(study: Study, output_dir: Path, level: str = "group", thorough: bool = False) -> Plan:
@@ -111,8 +118,16 @@ def _plan(catalogue: Catalogue, given: Inputs, level: str, thorough: bool) -> Pl
         if selections
         else catalogue.participant_maps().usable
     )
-    problems: list[UserError] = [*check_problems(maps)]
-    good = maps[maps.problem == ""]
+    by_paths = {tuple(options.library): options for _, options in catalogue.study.analyses}
+    learned = {paths: catalogue.library(options) for paths, options in by_paths.items()}
+    libraries = [learned[tuple(options.library)] for _, options in selections]
+    needed = (
+        MapTable.concat([maps, *(own[own.features == ""] for own in learned.values())])
+        if selections
+        else maps
+    )
+    problems: list[UserError] = [*check_problems(needed)]
+    good = needed[needed.problem == ""]
     jobs = [[job for job in map(pending, own) if job.outputs] for own in jobs_by_subject(good)]
     problems += [problem for own in jobs for job in own for problem in check_job(job)]
     problems += _broken([options.mask for _, options in selections if options.mask], inspect)
@@ -124,16 +139,18 @@ def _plan(catalogue: Catalogue, given: Inputs, level: str, thorough: bool) -> Pl
     if problems or thorough or any(jobs) or _broken(list(rows), require):
         problems += _broken(list(rows), lambda path: inspect(path, rows[path]))
     raise_together(problems)
-    check_applied(given, made := options_that_made(maps), maps)
+    check_applied(given, made := options_that_made(needed), needed)
     if any(jobs):
-        confounds = (job.files.get("confounds") for job in maps.job if job)
+        confounds = (job.files.get("confounds") for job in needed.job if job)
         check_patterns(
             catalogue.study.inputs.confounds, list(filter(None, dict.fromkeys(confounds)))
         )
     for selection, _ in selections:
         check_listed_once(selection.used)
     analyses = [Analysis(selection, options).checked() for selection, options in selections]
-    return Plan(catalogue.study, catalogue.maps, maps, list(filter(None, jobs)), analyses, made)
+    return Plan(
+        catalogue.study, catalogue.maps, maps, list(filter(None, jobs)), analyses, libraries, made
+    )
 
 
 def _broken(paths: list, check: Any) -> list[UserError]:
@@ -168,6 +185,7 @@ def describe(plan: Plan) -> str:
             f"Would run {selection.name}: {' / '.join(selection.conditions) or analysis.options.label_column}"
             f" in {analysis.design.n_people} subjects, {len(analysis.maps)} maps",
             f"  sources: {', '.join(selection.sources) or 'none'}",
+            f"  library: {', '.join(map(str, analysis.options.library)) or 'none'}",
             f"  covariates: {', '.join(analysis.covariates) or 'none'}",
             f"  families: {analysis.design.n_families}",
             f"  methods: {', '.join(analysis.lineup.methods)}",

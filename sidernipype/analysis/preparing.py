@@ -1,47 +1,176 @@
 """The first pass over the voxels: from the maps that were read to their matrix and Gram matrix."""
 
+import json
 import tempfile
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from sidernipype.analysis.library import check_space, directions_on, libraries_of, owners_in
 from sidernipype.config.options import Options
 from sidernipype.config.presets import PRESETS
 from sidernipype.datasets.covariates import site_table
+from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.selection import Selection
+from sidernipype.images.grids import Features
+from sidernipype.images.mask import Mask
 from sidernipype.images.masking import mask_maps
 from sidernipype.images.matrix import Matrix
+from sidernipype.images.reducing import Reducer
 from sidernipype.images.store import Store, read_maps
 from sidernipype.learning.arrays import Array, codes_of
+from sidernipype.learning.design import Design
 from sidernipype.learning.encoding import encode
-from sidernipype.learning.kernels import block_product, gram_of
+from sidernipype.learning.kernels import block_product
+from sidernipype.learning.library import (
+    Library,
+    LibraryMaps,
+    Summary,
+    deviations_of,
+    relative_units,
+)
 from sidernipype.learning.likeness import alike_groups
+from sidernipype.learning.prior import Frame, Prior, make_frame
+from sidernipype.utils.archive import load_archive, save_archive
+from sidernipype.utils.errors import DataError
 from sidernipype.utils.threads import in_order
 
 
 def prepare_matrix(
-    selection: Selection, store: Store | None, options: Options, folder: Path, n_threads: int
+    selection: Selection,
+    store: Store | None,
+    options: Options,
+    folder: Path,
+    n_threads: int,
+    library: Path | None = None,
+    spaces: Sequence[str] = (),
 ) -> Selection:
-    """Write a `Matrix` to `folder`. Returns the selection with what the voxels showed of its maps."""
+    """Write a `Matrix` to `folder`. Returns the selection with what the voxels showed of its maps.
+
+    library: what was learned from the options' library, if that has been done.
+    spaces: the templates that may be mixed.
+    """
     preset = PRESETS[options.preset]
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        store = store or read_maps(selection.used.files, Path(scratch), n_threads)
+        store = store or read_maps(selection.used.files, Path(scratch, "maps"), n_threads)
         selection, matrix = mask_maps(selection, store, folder, options.mask, preset, n_threads)
-    needed = {False, preset.pools_experiments and bool(selection.sources)}
-    matrix.save(grams := {pooled: gram_matrix(matrix, pooled, n_threads) for pooled in needed})
-    return _mark_alike(selection, grams[False])
+        matrix = _reduced(matrix, selection.used, options.reduce) if options.reduce else matrix
+        query = selection.used.features.iloc[0]
+        patterns = json.loads(query)[0] if query else []
+        matched = []
+        for name, own in libraries_of(options, library, patterns, Path(scratch)).items():
+            check_space(own, selection.used, spaces, name)
+            owners = owners_in(own, selection.used, store, options, name)
+            matched.append((own, directions_on(own, matrix.mask, name), owners))
+    matrix.library = _counts(matched)
+    _write_frame(matrix, matched)
+    products = _products(matrix, False, n_threads)
+    if preset.pools_experiments and selection.sources:
+        products["gram_pooled"] = _products(matrix, True, n_threads)["gram"]
+    matrix.save(**products)
+    return _mark_alike(selection, products["gram"])
 
 
-def gram_matrix(matrix: Matrix, pooled: bool = False, n_threads: int = 1) -> Array:
+def _reduced(matrix: Matrix, maps: MapTable, path: Path) -> Matrix:
+    """Put features in place of the voxels. The mask and the target's mean map move to `voxels/`."""
+    reducer, values = Reducer.of(path, matrix.mask), np.load(matrix.path, "r")
+    features, labelled = (
+        np.empty((len(maps), len(reducer.names)), np.float32),
+        maps.labelled.to_numpy(),
+    )
+    (voxels := matrix.folder / "voxels").mkdir()
+    for source, rows in maps.frame.groupby("source").indices.items():
+        features[rows] = reducer.reduced(own := values[rows], labelled[rows])
+        if not source:
+            np.save(voxels / "mean.npy", reducer.mean_of(own, labelled[rows]))
+    for image in list(matrix.folder.glob("mask*")):
+        image.rename(voxels / image.name)
+    matrix.path.unlink()
+    np.save(matrix.path, features)
+    Mask(Features(tuple(reducer.names)), np.arange(len(reducer.names))).write(matrix.folder)
+    return replace(matrix)
+
+
+def _counts(matched: list[tuple[Library, Array, Array | None]]) -> dict[str, int]:
+    counts: Counter[str] = Counter()
+    for library, _, owners in matched:
+        counts.update(library.about["counts"])
+        if owners is not None and library.maps:
+            kept = library.maps[owners > -2]
+            if not len(kept.people):
+                raise DataError(
+                    "The library has no maps but the analysis's own. Give other experiments."
+                )
+            counts.subtract(library.about["counts"])
+            counts.update(
+                experiments=len(set(kept.experiments)),
+                people=len(set(kept.people)),
+                maps=len(kept.people),
+            )
+            counts.update(shared=len(set(library.maps.people[owners >= 0])))
+    return dict(counts)
+
+
+def _write_frame(matrix: Matrix, libraries: list[tuple[Library, Array, Array | None]]) -> None:
+    """The directions of `sider`'s prior, and what is known along them."""
+    mean, units = np.zeros(matrix.n_voxels), None
+    if libraries or isinstance(matrix.mask.grid, Features):
+        blocks = (matrix.block(part, target_only=True) for part in matrix.parts())
+        means, factors = map(np.concatenate, zip(*((block.mean, block.factor) for block in blocks)))
+        mean = means * factors
+        units = (
+            relative_units(deviations_of(factors))
+            if isinstance(matrix.mask.grid, Features)
+            else None
+        )
+    directions, frame = make_frame(mean, units, libraries)
+    np.save(matrix.folder / "directions.npy", directions)
+    save_archive(asdict(frame), matrix.folder / "frame.npz")
+
+
+def directions_of(matrix: Matrix) -> Array:
+    return np.load(matrix.folder / "directions.npy", "r")
+
+
+def prior_of(matrix: Matrix, design: Design) -> Prior:
+    own = load_archive(matrix.folder / "frame.npz")
+    fixed, shared = (
+        own["fixed"] and Summary(**own["fixed"]),
+        own["shared"] and LibraryMaps(**own["shared"]),
+    )
+    coordinates = matrix.saved("coordinates")
+    coordinates = _products(matrix, False, 1)["coordinates"] if coordinates is None else coordinates
+    frame = Frame(**own | {"fixed": fixed, "shared": shared})
+    return Prior(frame, coordinates, gram_matrix(matrix), design)
+
+
+def gram_matrix(matrix: Matrix, pooled: bool = False) -> Array:
     """The products of the standardised maps with each other."""
-    if (saved := matrix.saved_gram(pooled)) is not None:
-        return saved
+    saved = matrix.saved("gram_pooled" if pooled else "gram")
+    return _products(matrix, pooled, 1)["gram"] if saved is None else saved
 
-    def product(part: range) -> Array:
-        return block_product(matrix.block(part, pooled).values, matrix.n_voxels)
 
-    return gram_of(in_order(product, matrix.parts(), n_threads))
+def _products(matrix: Matrix, pooled: bool, n_threads: int) -> dict[str, Array]:
+    """One pass over the voxels, for the Gram matrix and the maps' coordinates along the prior's directions."""
+    directions = directions_of(matrix)
+
+    def product(part: range) -> tuple[Array, Array]:
+        block = matrix.block(part, pooled).values
+        return block_product(block, matrix.n_voxels), block @ directions[
+            :, part.start : part.stop
+        ].T
+
+    gram, coordinates = (
+        np.zeros((len(matrix.paths), n)) for n in (len(matrix.paths), len(directions))
+    )
+    for square, along in in_order(product, matrix.parts(), n_threads):
+        gram += square
+        coordinates += along
+    return {"gram": gram, "coordinates": coordinates}
 
 
 def _mark_alike(selection: Selection, gram: Array) -> Selection:

@@ -27,7 +27,10 @@ from sidernipype.utils.names import in_words
 
 _SCORE = "The cross-validated score of the region."
 _SCORE_P = "Family-wise corrected p-values of the score, over regions."
-_METHODS = "The analysis was repeated in each region, and corrected over regions with the maximum statistic."
+_METHODS = (
+    "The analysis was repeated in each region, on the plain kernel of its voxels, and corrected over "
+    "regions with the maximum statistic."
+)
 
 
 class Regions(Question):

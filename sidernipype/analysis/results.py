@@ -110,5 +110,8 @@ def combine(analysis: Analysis, results: list[Result]) -> tuple[Analysis, Result
 
 
 def _digest(analysis: Analysis) -> str:
-    fixed = [getattr(analysis.options, name) for name in ("mask", "preset", "covariates", "family")]
+    fixed = [
+        getattr(analysis.options, name)
+        for name in (*analysis.options.masking, "covariates", "family")
+    ]
     return digest([analysis.maps.files, list(analysis.maps.label), fixed])

@@ -131,10 +131,34 @@ class Scores:
             if a in own and b in own and len(own[a].parts) > 2
         )
 
-    def sources(self, by_source: list[Array]) -> pd.DataFrame:
+    def library(self, helped: HeldOut | None) -> pd.DataFrame:
+        """What the library gains over `sider-alone`, on each kind of score.
+
+        helped: `sider` with the library, and without any source.
+        """
+        if helped is None or "sider-alone" not in self.held:
+            return pd.DataFrame()
+        kinds, rows = Scores(self.analysis, {"sider": helped}).by_kind, []
+        for kind, own in kinds.items():
+            if "sider" in own and len(own["sider"].parts) > 2:
+                alone = self.by_kind[kind]["sider-alone"]
+                gain = self._compare(own["sider"], alone)
+                rows.append(
+                    {
+                        "score": kind,
+                        "alone": alone.value,
+                        "with_library": own["sider"].value,
+                        "gain": gain["difference"],
+                    }
+                    | {name: gain[name] for name in ("ci_low", "ci_high", "p_value")}
+                )
+        return pd.DataFrame(rows)
+
+    def sources(self, by_source: list[Array], helped: HeldOut | None) -> pd.DataFrame:
         """For `sider`: each source's trust over the folds, and its gain over the target alone.
 
         by_source: the held-out decisions with each source on its own, if there are several.
+        helped: as for `library`. If there is one, the gain is over that.
         """
         held, names = self.held.get("sider"), sorted(self.analysis.selection.sources)
         if not (held and names and "trust" in held.notes[0] and "sider-alone" in self.held):
@@ -147,7 +171,10 @@ class Scores:
             names, trusts.fillna(0).mean()[1:], by_source or [held.decisions]
         ):
             score = statistics.estimate(self.design, decisions)
-            gain = self._compare(score, self.headline["sider-alone"])
+            gain = self._compare(
+                score,
+                statistics.estimate(self.design, (helped or self.held["sider-alone"]).decisions),
+            )
             rows.append(
                 {"source": name, "trust": trust, "score": score.value, "gain": gain["difference"]}
                 | {end: gain[end] for end in ("ci_low", "ci_high")}

@@ -8,6 +8,7 @@ import pandas as pd
 
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.analysis.patterns import pattern_answer
+from sidernipype.analysis.preparing import directions_of
 from sidernipype.analysis.question import Answer, Question, Results, Statmap, Task, Values
 from sidernipype.config.options import Options
 from sidernipype.evaluation.crossval import HeldOut, mean_score, model_of
@@ -162,11 +163,17 @@ def _sum_voxels(matrix: Matrix, pooled: bool, summaries: dict[str, _Summary]) ->
     """One pass over the voxels for all these methods. Returns each voxel's mean and factor, (V, 1)."""
     duals = [own for method, own in summaries.items() if not METHODS[method].needs_voxels]
     moments = []
+    directions = directions_of(matrix)
     for part in matrix.parts():
         block, *moment = matrix.block(part, pooled)
         moments.append(moment)
         for summary in duals:
-            summary.add(np.tensordot(block.T, summary.stack, 1))
+            # Coefficients beyond the maps' belong to the directions of the prior.
+            own, along = np.split(summary.stack, [len(block)])
+            weights = np.tensordot(block.T, own, 1)
+            if len(along):
+                weights += np.tensordot(directions[:, part.start : part.stop].T, along, 1)
+            summary.add(weights)
     for summary in summaries.values():
         if not summary.parts:  # Its stack has voxel weights already.
             summary.add(summary.stack)

@@ -32,6 +32,10 @@ class Options:
     source: list[str] = option(
         [], "the source experiments, in the input or in the dataset NAME", "[NAME:]TASK"
     )
+    library: list[Path] = option(
+        [], "datasets or tables to learn from, with any conditions; or a saved library", "PATH"
+    )
+    save_library: Path | None = option(None, "keep what was learned from --library", "FILE")
     conditions: list[str] = option(
         [], "what to tell apart; default: all in a table, the two that a dataset has", "CONDITION"
     )
@@ -75,6 +79,11 @@ class Options:
     mask: Path | None = option(
         None, "the voxels to use; default: those with data in most of the target's maps", "FILE"
     )
+    reduce: Path | None = option(
+        None,
+        "turn images into features: means over its regions, or loadings on its volumes",
+        "FILE",
+    )
     atlas: list[Path] = option(
         [], "also decode in each region of a label image, or in each of several masks", "FILE"
     )
@@ -93,6 +102,11 @@ class Options:
             raise UsageError(
                 "--covariates none cannot stand beside a column. Give one or the other."
             )
+
+    @property
+    def masking(self) -> dict[str, Any]:
+        """The options that the matrix of maps depends on."""
+        return {name: getattr(self, name) for name in ("preset", "mask", "reduce", "library")}
 
     @property
     def no_covariates(self) -> bool:

@@ -16,6 +16,7 @@ from sidernipype.datasets.choosing import (
 )
 from sidernipype.datasets.discovery import find_maps, raw_root
 from sidernipype.datasets.layouts import Layouts
+from sidernipype.datasets.library import features_for, is_saved, library_maps
 from sidernipype.datasets.making import assign_paths
 from sidernipype.datasets.maps import IDENTITY, MapTable
 from sidernipype.datasets.selection import Part, Selection, select
@@ -25,6 +26,8 @@ from sidernipype.utils.files import flatten
 from sidernipype.utils.names import capitalized, file_labels, match, subject_key
 
 logger = logging.getLogger(__name__)
+#: In place of the folders to take results from, this marks a place as a library.
+_LIBRARY = (Path("library"),)
 
 
 class Catalogue:
@@ -42,21 +45,33 @@ class Catalogue:
         own = own or {"": (study.path, tuple(inputs.derivatives))}
         extra = {name: (path, ()) for name, path in inputs.dataset.items()}
         places = dict.fromkeys(extra.values(), others) | dict.fromkeys(own.values(), inputs)
-        names = _dataset_names([path for path, _ in places], inputs.dataset)
+        # A library is read without the filters, even where it is the input too.
+        libraries = {
+            (path, _LIBRARY): replace(others, features=features_for(path, inputs, options))
+            for _, options in study.analyses
+            for path in options.library
+            if not is_saved(path)
+        }
+        if any(options.reduce for _, options in study.analyses):
+            places = {place: replace(settings, features=[]) for place, settings in places.items()}
+        names = _dataset_names([path for path, _ in places | libraries], inputs.dataset)
         mapped = flatten([e.conditions.values() for e in study.experiments.values()])
         wanted = Wanted.of([options for _, options in study.analyses], mapped)
         self._places: dict[tuple, MapTable] = {}
-        for (path, derivatives), settings in places.items():
-            dataset, folder = names[path], output_dir
+        for (path, derivatives), settings in (places | libraries).items():
+            dataset, folder, is_library = names[path], output_dir, derivatives == _LIBRARY
             if path != study.path:
                 folder = output_dir / "datasets" / file_labels(names.values())[dataset]
-            maps = find_maps(
-                path, replace(settings, derivatives=list(derivatives)), layouts, folder, wanted
-            )
+            if is_library:
+                settings = replace(settings, derivatives=inputs.derivatives * (path == study.path))
+            else:
+                settings = replace(settings, derivatives=list(derivatives))
+            asked = wanted._replace(needs_condition=False) if is_library else wanted
+            maps = find_maps(path, settings, layouts, folder, asked)
             numbers = sum(map(len, self._places.values())) + np.arange(len(maps))
-            maps = maps.assign(dataset=maps.dataset.replace("", dataset), found=numbers)
+            maps = named(maps, dataset, path).assign(found=numbers)
             self._places[path, derivatives] = assign_paths(maps, folder)
-        self.maps = MapTable.concat(list(self._places.values()))
+        self.maps = MapTable.concat([self._places[place] for place in places])
         self._own, self._extra = own, extra
         found = {subject_key(s) for place in own.values() for s in self._places[place].subject}
         if unknown := [s for s in inputs.participant_label if subject_key(s) not in found]:
@@ -128,6 +143,11 @@ class Catalogue:
                 planned.append((selection, replace(options, task=[target.name])))
         return _distinct(planned)
 
+    def library(self, options: Options) -> MapTable:
+        """The maps that an analysis's library is still to be learned from."""
+        tables = [self._places[path, _LIBRARY] for path in options.library if not is_saved(path)]
+        return library_maps(tables, self.study.inputs) if tables else self.maps[[]]
+
     def participant_maps(self) -> MapTable:
         """The input's maps that the participant level makes: of every condition, unless named."""
         inputs, options = self.study.inputs, self.study.analyses[0][1]
@@ -153,23 +173,46 @@ class Catalogue:
         return maps[~maps.frame.duplicated(["path", *IDENTITY])]
 
 
+def _home(path: Path) -> Path:
+    """A dataset and its derivatives have the same people."""
+    raw = raw_root(path.resolve())
+    return raw if path.is_dir() and (raw / "dataset_description.json").exists() else path.resolve()
+
+
+def named(maps: MapTable, dataset: str, path: Path) -> MapTable:
+    """Give a dataset's name to the maps that have none."""
+    unnamed = maps.dataset == ""
+    return maps.assign(
+        dataset=maps.dataset.mask(unnamed, dataset), home=maps.home.mask(unnamed, str(_home(path)))
+    )
+
+
 def _dataset_names(paths: list[Path], given: dict[str, Path]) -> dict[Path, str]:
-    """A name for each path's dataset. A dataset and its derivatives have the same people."""
-
-    def home(path: Path) -> Path:
-        raw = raw_root(path.resolve())
-        return (
-            raw if path.is_dir() and (raw / "dataset_description.json").exists() else path.resolve()
-        )
-
-    names = {home(path): name for name, path in given.items()}
-    for real in map(home, paths):
+    """A name for each path's dataset."""
+    names = {_home(path): name for name, path in given.items()}
+    for real in map(_home, paths):
         if real not in names:
             name = real.name if real.is_dir() else real.stem
             while name in names.values():
                 name = f"{name}+"
             names[real] = name
-    return {path: names[home(path)] for path in paths}
+    return {path: names[_home(path)] for path in paths}
+
+
+def find_library(options: Options, inputs: Inputs) -> MapTable:
+    """The finished maps of a library, for a pipeline that has no study."""
+    tables, paths = [], [path for path in options.library if not is_saved(path)]
+    for path, name in _dataset_names(paths, {}).items():
+        own = replace(inputs, features=features_for(path, inputs, options))
+        maps = find_maps(
+            path, own, Layouts(), None, Wanted.of([options])._replace(needs_condition=False)
+        )
+        if maps.job.notna().any():
+            raise UsageError(
+                f"The library {path} has no finished maps. Run `participant` on it, and give its output."
+            )
+        tables.append(named(maps, name, path))
+    return library_maps(tables, inputs) if tables else MapTable.of([])
 
 
 def _distinct(planned: list[tuple[Selection, Options]]) -> list[tuple[Selection, Options]]:

@@ -1,6 +1,7 @@
 """Maps that a user lists, in a table or as the inputs of a workflow."""
 
 import os
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +99,11 @@ def listed_maps(table: pd.DataFrame, features: str) -> MapTable:
     ours, paths = table.filter(PUBLIC).copy(), table["path"]
     if features:
         ours = ours.assign(row=table["map"], features=features)
+        ours["home"] = (
+            ""
+            if "dataset" in ours and ours["dataset"].any()
+            else paths.map(cache(os.path.realpath))
+        )
     else:
         ours["space"] = ours.get("space", paths.map(os.path.basename).map(space_in)).map(space_key)
         # Files whose names differ only in the statistic are the same map.

@@ -60,6 +60,8 @@ class Map:
     level: str = ""
     #: Its BIDS entities, for --bids-filter-file.
     entities: dict[str, str] | None = None
+    #: Where its dataset lies, if that has no name but its file's or its folder's.
+    home: str = ""
     #: The folder and the kind of results that it was found among; empty for a listed map.
     origin: str = ""
     #: Why it is left out; empty if it is not.

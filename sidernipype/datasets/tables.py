@@ -39,6 +39,11 @@ def read_table(path: str | Path, required: Sequence[str]) -> pd.DataFrame:
     return read_with_numbers(path, required, lambda heading, name: False)[0]
 
 
+def read_header(path: str | Path, required: Sequence[str]) -> list[str]:
+    """Our names for the columns of a table."""
+    return [name for text in _texts(path) for name in _find_header(text, required).names]
+
+
 def read_with_numbers(
     path: str | Path, required: Sequence[str], is_numeric: Callable[[str, str], bool]
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -61,7 +66,8 @@ def read_with_numbers(
         f"{path} lacks the column {listing(absent)}. It needs {listing(required)}, separated by "
         "tabs, commas or semicolons."
         + " The subject's column may also be called participant_id." * ("subject" in absent)
-        + " For a table that holds the values themselves, give --features." * ("path" in absent)
+        + " For a table that holds the values themselves, give --features; or --reduce, if it is a library for images."
+        * ("path" in absent)
     )
 
 

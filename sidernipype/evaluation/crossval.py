@@ -34,12 +34,12 @@ def mean_score(design: Design, decisions: Array) -> float:
 
 
 def model_of(fit: Fit, fold: Fold) -> Array | None:
-    """A linear fit's dual coefficients over all maps of the analysis, or its voxel weights."""
+    """A linear fit's dual coefficients over all maps and any directions of the prior, or its voxel weights."""
     if fit.dual is None:
         return fit.weights
     dual = np.zeros((len(fold.all_gram), fit.dual.shape[1]))
     dual[fold.rows] = fit.dual
-    return dual
+    return dual if fit.along is None else np.r_[dual, fit.along]
 
 
 def cross_validate(everyone: Fold, recipe: Recipe, scheme: Scheme) -> HeldOut:

@@ -1,7 +1,6 @@
 """A method with its parameters, and the search that tunes them on training people."""
 
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import product
 from typing import Any, Self, TypeVar
 
@@ -9,9 +8,9 @@ import numpy as np
 
 from sidernipype.learning.arrays import Array
 from sidernipype.learning.design import Design
+from sidernipype.learning.fitting import fit_method
 from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.method import Method
-from sidernipype.learning.nuisance import fit_without_covariates
 from sidernipype.learning.registry import METHODS
 from sidernipype.learning.scoring import Scorer
 
@@ -38,14 +37,17 @@ class Recipe:
         return self.info.batched and self.search == "none"
 
     def restrict(self, fold: Maps) -> Maps:
-        """The maps that this method reads."""
-        return fold.take(fold.target) if self.info.sources == "ignored" else fold
+        """The maps that this method reads. One that ignores sources ignores the library too."""
+        if self.info.sources != "ignored":
+            return fold
+        if isinstance(own := fold.take(fold.target), Fold) and own.prior:
+            return replace(own, prior=own.prior.alone())
+        return own
 
     def fit(self, fold: Fold) -> Fit:
         """Fit with the parameters as they stand, to each column of labels."""
         seed = {"random_state": self.seed} if "random_state" in self.info.parameters else {}
-        method = partial(self.info.function, **(seed | self.params))
-        return fit_without_covariates(method, fold)
+        return fit_method(self.info, seed | self.params, fold)
 
     def decisions(self, fold: Fold) -> Array:
         """(maps, c, P) after tuning and fitting anew for each column of labels."""

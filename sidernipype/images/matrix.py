@@ -43,28 +43,28 @@ class Matrix:
     #: What each labelled map counts for in a voxel's mean and deviation. A gap in a map then stands
     #: for the voxel's mean. With None, as in the papers, all count alike and a gap is a zero.
     weights: list[float] | None = None
-    #: The size and time that `maps.npy` had when the Gram matrices beside it were computed.
+    #: The size and time that `maps.npy` had when the arrays beside it were computed.
     gram_from: list[int] = field(default_factory=list)
+    #: How many experiments, people and maps the library has, and how many of its people are ours too.
+    library: dict[str, int] = field(default_factory=dict)
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
         return cls(Path(folder), **read_json(Path(folder, "matrix.json")))
 
-    def save(self, grams: dict[bool, Array]) -> None:
-        """Describe the folder, and keep in it a Gram matrix for each value of `pooled`."""
-        for pooled, gram in grams.items():
-            np.save(self._gram_file(pooled), gram)
+    def save(self, **products: Array) -> None:
+        """Describe the folder, and keep in it what was computed from the maps, such as `gram`."""
+        for name, values in products.items():
+            np.save(self.folder / f"{name}.npy", values)
         self.gram_from = list(stamp(self.path)[:2])
         described = {spec.name: getattr(self, spec.name) for spec in fields(self)[1:]}
         write_json(self.folder / "matrix.json", described)
 
-    def saved_gram(self, pooled: bool) -> Array | None:
+    def saved(self, name: str) -> Array | None:
         """None if there is none, or if somebody has changed the maps since it was computed."""
-        current = self._gram_file(pooled).exists() and self.gram_from == list(stamp(self.path)[:2])
-        return np.load(self._gram_file(pooled), "r").view(np.ndarray) if current else None
-
-    def _gram_file(self, pooled: bool) -> Path:
-        return self.folder / ("gram_pooled.npy" if pooled else "gram.npy")
+        path = self.folder / f"{name}.npy"
+        current = path.exists() and self.gram_from == list(stamp(self.path)[:2])
+        return np.load(path, "r").view(np.ndarray) if current else None
 
     @property
     def path(self) -> Path:

@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray as Array
 
 from sidernipype.datasets.hemispheres import side_of
+from sidernipype.datasets.maps import MapFile
 from sidernipype.images.atlases import Atlas, read_atlases
 from sidernipype.images.grids import Features, Grid, Surface
 from sidernipype.images.mask import Mask
+from sidernipype.images.reading import read_map
 from sidernipype.images.resampling import sampler
 from sidernipype.utils.errors import DataError, listing
 from sidernipype.utils.names import tight
@@ -42,6 +44,16 @@ class Painter:
                 f"{listing([name for name, _ in atlases[0].regions[:3]])}, and the features with {listing(names[:3])}."
             )
         return cls(Mask(grid, index), owners[index])
+
+    def write(self, folder: Path) -> None:
+        self.mask.save(self.features + 1.0, folder / "painted")
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        if not (paths := sorted(folder.glob("painted*"))):
+            return None
+        grid, values = read_map(MapFile(*map(str, paths)))
+        return cls(Mask(grid, index := np.flatnonzero(values)), values[index].astype(int) - 1)
 
 
 def _grid_of(atlases: list[Atlas]) -> Grid:

@@ -34,14 +34,9 @@ def atlas_regions(paths: list[Path], grid: Grid, index: Array) -> dict[str, Arra
     return regions
 
 
-def check_atlases(paths: list[Path], space: str) -> None:
-    """What can be found wrong before the maps are read."""
-    for path in paths:
-        if space and loose(own := space_in(path.name)) not in ("", loose(space)):
-            raise DataError(
-                f"--atlas {path} is in {own} and the maps are in {space}. Use one in theirs."
-            )
-    read_atlases(paths)
+def check_same_space(atlas: Path, space: str) -> None:
+    if space and loose(own := space_in(atlas.name)) not in ("", loose(space)):
+        raise DataError(f"{atlas} is in {own} and the maps are in {space}. Use an atlas in theirs.")
 
 
 def spheres(grid: Grid, index: Array, radius: float, centres: slice, batch: int) -> Iterator[Array]:

@@ -1,5 +1,6 @@
 """Nipype interfaces. Each loads its inputs, calls one function and saves the result."""
 
+from sidernipype.interfaces.library import FindLibrary, KeepLibrary, LearnLibrary
 from sidernipype.interfaces.maps import CollectMaps, ListMaps, MakeMaps, PlannedMaps
 from sidernipype.interfaces.preparing import EncodeCovariates, MaskMaps, ReadMaps
 from sidernipype.interfaces.questions import (
@@ -21,10 +22,13 @@ __all__ = [
     "CrossValidate",
     "DecodeRegions",
     "EncodeCovariates",
+    "FindLibrary",
     "FitMSL",
     "FitMSLEnsemble",
     "FitMethods",
     "FitSIDeR",
+    "KeepLibrary",
+    "LearnLibrary",
     "ListMaps",
     "MakeMaps",
     "MaskMaps",

@@ -11,6 +11,7 @@ from typing import Any
 from threadpoolctl import threadpool_limits
 
 from sidernipype.datasets.hemispheres import right_of
+from sidernipype.datasets.maps import MapTable
 from sidernipype.images.formats import files_of
 from sidernipype.images.region_names import name_table
 from sidernipype.utils.files import digest, flatten, stamp
@@ -87,6 +88,11 @@ def _state(inputs: dict[str, Any]) -> Any:
 def file_state(path: Path) -> list:
     """The state of a file and of those read with it: an .img's header, the other hemisphere."""
     return [stamp(own) for own in (*files_of(path), right_of(path)) if own and own.exists()]
+
+
+def state_of(maps: MapTable) -> str:
+    paths = filter(None, dict.fromkeys([*maps.path, *maps.right]))
+    return digest([file_state(Path(path)) for path in paths])
 
 
 class Spec(BaseInterfaceInputSpec):

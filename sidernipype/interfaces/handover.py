@@ -22,7 +22,7 @@ class Handover:
     typed: dict[str, Any] = field(default_factory=dict)
     #: A digest of the state of the maps' files, so that nipype notices when one changes.
     state: str = ""
-    #: Whether the mask or the preset was changed after MaskMaps ran.
+    #: Whether an option that the matrix depends on was changed after MaskMaps ran.
     needs_masking: bool = False
 
     @classmethod

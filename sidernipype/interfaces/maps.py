@@ -26,7 +26,15 @@ from sidernipype.datasets.tables import to_tsv
 from sidernipype.datasets.wanted import Wanted
 from sidernipype.images.participant import run_job
 from sidernipype.images.reading import plain_files
-from sidernipype.interfaces.base import Directory, File, Spec, Step, TraitedSpec, file_state, traits
+from sidernipype.interfaces.base import (
+    Directory,
+    File,
+    Spec,
+    Step,
+    TraitedSpec,
+    state_of,
+    traits,
+)
 from sidernipype.interfaces.fields import (
     AbsoluteFile,
     AbsolutePath,
@@ -39,7 +47,7 @@ from sidernipype.interfaces.fields import (
 from sidernipype.interfaces.handover import Handover
 from sidernipype.outputs.folder import prepare
 from sidernipype.utils.errors import UsageError, listing
-from sidernipype.utils.files import digest, write_bytes
+from sidernipype.utils.files import write_bytes
 
 
 class _MakeInputs(Spec):
@@ -120,11 +128,9 @@ class PlannedMaps(Step):
     def compute(self, folder: Path) -> dict[str, Any]:
         handover = self.select(folder)
         maps = handover.selection.used
-        state = digest(
-            [file_state(Path(path)) for path in dict.fromkeys([*maps.path, *maps.right]) if path]
-        )
+
         return {
-            "selection_file": replace(handover, state=state).save(
+            "selection_file": replace(handover, state=state_of(maps)).save(
                 folder / self.named("selection", ".json")
             ),
             "out_files": list(maps.path),
@@ -177,7 +183,9 @@ class CollectMaps(PlannedMaps):
                 checked(Options, loose | typed),
                 {name: self.given(name) for name in LISTS},
             )
-            features = feature_query(patterns, Wanted.of([options]).columns)
+            features = feature_query(
+                [] if options.reduce else patterns, Wanted.of([options]).columns
+            )
             selection = select_listed(
                 maps_from_lists(lists, self.given("covariates_file"), features), options
             )

@@ -9,6 +9,7 @@ import pandas as pd
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.analysis.preparing import prepare_matrix
 from sidernipype.config.options import SELECTING, Options, names_of
+from sidernipype.datasets.library import is_saved
 from sidernipype.datasets.maps import MapFile
 from sidernipype.datasets.tables import to_tsv
 from sidernipype.images.store import Store, read_maps
@@ -52,8 +53,12 @@ class _ChainInputs(Spec):
     )
 
 
-class _MaskInputs(with_traits(_ChainInputs, option_traits("preset"))):  # type: ignore[misc]
+class _MaskInputs(with_traits(_ChainInputs, option_traits("preset", "reduce", "library"))):  # type: ignore[misc]
     mask_file = AbsoluteFile(exists=True, desc="the voxels to use; by default found from the maps")
+    library_file = AbsoluteFile(
+        exists=True, desc="from LearnLibrary; without it, `library` is learned here"
+    )
+    spaces = Flat(traits.Str, desc="templates in which the library may be, besides the target's")
     store = Directory(exists=True, desc="from ReadMaps; without it, the maps are read here")
 
 
@@ -73,10 +78,21 @@ class MaskMaps(Step):
     def compute(self, folder: Path) -> dict[str, Any]:
         typed = set_values(self.inputs, "option") | {"mask": self.given("mask_file")}
         handover = Handover.load(self.inputs.selection_file).continued(self.inputs.options, typed)
+        learned = self.given("library_file")
+        if learned and all(map(is_saved, handover.options.library)):
+            handover, learned = (
+                handover.given({}, {"library": [*handover.options.library, learned]}),
+                None,
+            )
         own, shared = self.new_folder(folder, "matrix"), self.given("store")
-        store = Store.load(Path(shared)) if shared else None
         selection = prepare_matrix(
-            handover.selection, store, handover.options, own, self.inputs.n_threads
+            handover.selection,
+            Store.load(Path(shared)) if shared else None,
+            handover.options,
+            own,
+            self.inputs.n_threads,
+            learned and Path(learned),
+            self.given("spaces") or [],
         )
         return {
             "matrix": own,
@@ -87,7 +103,7 @@ class MaskMaps(Step):
         }
 
 
-_ENCODING = [name for name in names_of(Options) if name not in (*SELECTING, "mask")]
+_ENCODING = [name for name in names_of(Options) if name not in (*SELECTING, "mask", "save_library")]
 
 
 class _EncodeInputs(with_traits(_ChainInputs, option_traits(*_ENCODING))):  # type: ignore[misc]
@@ -112,9 +128,7 @@ class EncodeCovariates(Step):
         masked = Handover.load(self.inputs.selection_file)
         handover = masked.continued(self.inputs.options, set_values(self.inputs, "option"))
         before, options = masked.options, handover.options
-        handover = replace(
-            handover, needs_masking=(before.mask, before.preset) != (options.mask, options.preset)
-        )
+        handover = replace(handover, needs_masking=before.masking != options.masking)
         analysis = Analysis(handover.selection, options).checked()
         design, matrix = analysis.design, covariate_matrix(analysis)
         codes = {

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -18,9 +17,11 @@ from sidernipype.config.presets import PRESETS
 from sidernipype.learning.arrays import Array, codes_of, decide
 from sidernipype.learning.design import Design
 from sidernipype.learning.encoding import encode
+from sidernipype.learning.fitting import fit_method
 from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import block_product, default_gamma, gram_of, rbf
-from sidernipype.learning.nuisance import fit_without_covariates
+from sidernipype.learning.library import Library
+from sidernipype.learning.prior import Frame, Prior, make_frame
 from sidernipype.learning.probabilities import likelihood_factor, probabilities
 from sidernipype.learning.registry import METHODS
 from sidernipype.utils.errors import listing
@@ -85,6 +86,8 @@ class Decoder(ClassifierMixin, BaseEstimator):
         elif covariates is not None:
             self._covariates = _as_frame(covariates)
         self._gram = self._training_kernel(maps)
+        self._directions, self._frame = self._prior_frame()
+        self._coordinates = self._along_directions(maps)
         fold = self._training_fold()
         fit = self._run(fold)
         self._keep(fit, fold)
@@ -164,7 +167,8 @@ class Decoder(ClassifierMixin, BaseEstimator):
         """(1 or classes, voxels) weights, for the linear kernel."""
         if self.kernel != "linear":
             raise AttributeError("coef_ exists only for the linear kernel.")
-        return np.hstack([self.dual_coef_ @ block for block in self._training_blocks])
+        weights = np.hstack([self.dual_coef_ @ block for block in self._training_blocks])
+        return weights + self._along.T @ self._directions
 
     @property
     def intercept_(self) -> Array:
@@ -189,6 +193,29 @@ class Decoder(ClassifierMixin, BaseEstimator):
         if not isinstance(params.get("random_state", 0), int | np.integer):
             params["random_state"] = check_random_state(params["random_state"]).randint(2**31)
         return {**method.checked(params, self._method), "kernel": "linear"}
+
+    def _prior_frame(self) -> tuple[Array, Frame | None]:
+        """The directions (r, voxels) of the method's prior, which may be none."""
+        library = getattr(self, "library", None)
+        if not (METHODS[self._method].under(self._preset).has_prior and self.kernel == "linear"):
+            if library is not None:
+                raise ValueError("A library needs the linear kernel and the default preset.")
+            return np.empty((0, self.n_features_in_)), None
+        if library is None:
+            return make_frame(self._mean)
+        library = library if isinstance(library, Library) else Library.load(library)
+        directions = library.directions
+        if library.about.get("features") and hasattr(self, "feature_names_in_"):
+            directions = library.on_features(list(self.feature_names_in_))
+        if directions.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"The library has {directions.shape[1]} features, and X has {self.n_features_in_}."
+            )
+        return make_frame(self._mean, None, [(library, directions, None)])
+
+    def _along_directions(self, maps: Array) -> Array:
+        directions = self._directions.astype(maps.dtype).T
+        return (maps @ directions - self._mean @ directions).astype(float)
 
     def _blocks(self, maps: Array) -> Iterator[Array]:
         """Centred blocks of columns. Whole-brain maps get single precision, as they do in the command."""
@@ -253,20 +280,27 @@ class Decoder(ClassifierMixin, BaseEstimator):
             preset=self._preset,
         )
 
-    def _fold(self, gram: Array, design: Design, target: Array) -> Fold:
-        """`target` marks the training maps whose experiment the new maps belong to."""
+    def _fold(self, gram: Array, design: Design, target: Array, new: Array | None = None) -> Fold:
+        """`target` marks the training maps whose experiment the new maps belong to.
+
+        new: the new maps' coordinates along the prior's directions.
+        """
         n, experiments = len(target), design.experiments.copy()
         own = np.unique(experiments[:n][target])
         experiments[n:] = own[0] if len(own) == 1 else experiments.max() + 1
         is_target = np.pad(target, (0, len(experiments) - n), constant_values=True)
-        return Fold.on(replace(design, experiments=experiments, target=is_target), gram)
+        fold = Fold.on(replace(design, experiments=experiments, target=is_target), gram)
+        if self._frame is None:
+            return fold
+        coordinates = self._coordinates if new is None else np.r_[self._coordinates, new]
+        return replace(fold, prior=Prior(self._frame, coordinates, gram, fold))
 
     def _training_fold(self) -> Fold:
         design = self._design(_names(np.empty(0)), 0)
         return self._fold(self._gram, design, self._default_target())
 
     def _run(self, fold: Fold) -> Fit:
-        return fit_without_covariates(partial(METHODS[self._method].function, **self._params), fold)
+        return fit_method(METHODS[self._method], self._params, fold)
 
     def _likelihood_factor(self, adapt: bool) -> float:
         """For a method without probabilities of its own, from five folds of the training people."""
@@ -288,18 +322,19 @@ class Decoder(ClassifierMixin, BaseEstimator):
     def _keep(self, fit: Fit, fold: Fold) -> None:
         assert fit.dual is not None
         self.dual_coef_, self._intercept = fit.dual.T, fit.intercept(fold)
+        self._along = np.empty((0, len(self.dual_coef_))) if fit.along is None else fit.along
 
     def _decide(self, maps: Array, names: Names, covariates: ArrayLike | None) -> Array:
         """Fit again with the new maps in the fold, as the command does."""
         cross, n = self._cross_kernel(maps), len(self._labels)
         gram = np.block([[self._gram, cross.T], [cross, self._own_kernel(maps, cross)]])
         design = self._design(names, len(maps), covariates)
-        decisions = np.empty((len(maps), len(self.dual_coef_)))
+        decisions, along = np.empty((len(maps), len(self.dual_coef_))), self._along_directions(maps)
         for experiment in np.unique(design.experiments[n:]):
             new = np.flatnonzero(design.experiments[n:] == experiment)
             target, rows = design.experiments[:n] == experiment, np.r_[:n, n + new]
             target = target if target.any() else self._default_target()
-            fold = self._fold(gram[np.ix_(rows, rows)], design.take(rows), target)
+            fold = self._fold(gram[np.ix_(rows, rows)], design.take(rows), target, along[new])
             decisions[new] = self._run(fold).decisions[n:, :, 0]
         return decisions
 

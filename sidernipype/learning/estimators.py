@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from sidernipype.learning.arrays import Array
 from sidernipype.learning.decoder import Decoder, Names
 from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fit, Fold
+from sidernipype.learning.library import Library
 from sidernipype.learning.methods.msl_ensemble import member_decisions
 from sidernipype.learning.voting import vote
 
@@ -29,6 +31,7 @@ class SIDeR(Decoder):
     preset : "published" is Algorithm 1 exactly.
     target : the experiment of new maps that come without `experiments`; the others are sources.
         By default such maps get a fit to all experiments alike.
+    library : a `Library` of other people's maps, or the path of a saved one.
 
     Attributes
     ----------
@@ -49,6 +52,7 @@ class SIDeR(Decoder):
         solver: str = "admm",
         preset: str = "default",
         target: str | int | None = None,
+        library: Library | str | Path | None = None,
     ) -> None:
         self.C = C
         self.hsic_weight = hsic_weight
@@ -58,6 +62,7 @@ class SIDeR(Decoder):
         self.solver = solver
         self.preset = preset
         self.target = target
+        self.library = library
 
     def _default_target(self) -> Array:
         if self.target is None:
@@ -78,7 +83,8 @@ class SIDeR(Decoder):
     def _decide(self, maps: Array, names: Names, covariates: ArrayLike | None) -> Array:
         unnamed = names["subjects"] is names["experiments"] is None
         if covariates is None and (self._verbatim.size or unnamed):
-            return self._cross_kernel(maps) @ self.dual_coef_.T + self._intercept
+            products = self._cross_kernel(maps) @ self.dual_coef_.T
+            return products + self._along_directions(maps) @ self._along + self._intercept
         return super()._decide(maps, names, covariates)
 
 
@@ -97,6 +103,7 @@ class _MultipleSubjects(Decoder):
             warnings.warn(message, stacklevel=3)
         self._members = fit.notes["coef"]
         self.dual_coef_ = (self._members.mean(axis=2) if fit.dual is None else fit.dual).T
+        self._along = np.empty((0, len(self.dual_coef_)))
         self._intercept = -self.dual_coef_ @ self._gram.mean(axis=0)
         self.member_weights_ = fit.notes["beta"]
         self.subject_weights_ = self.member_weights_.mean(axis=0)

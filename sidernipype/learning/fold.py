@@ -8,6 +8,7 @@ import numpy as np
 
 from sidernipype.learning.arrays import Array
 from sidernipype.learning.design import Design
+from sidernipype.learning.prior import Prior
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +24,9 @@ class Fold(Design):
     adapt: bool = True
     #: (n_train, P) factors on C. A zero hides a label from one column.
     costs: Array | None = None
+    #: What `sider` expects of the weights; and the factor on its kernel, once that has entered `gram`.
+    prior: Prior | None = None
+    size: float = 1.0
 
     _PER_MAP = (*Design._PER_MAP, "rows")
 
@@ -45,6 +49,7 @@ class Fit:
     dual: (maps of the fold, c); a linear model's weights are the maps summed with these.
     weights: (V, c), in place of `dual` for the methods that select voxels.
     notes: whatever else the method learned, for the report.
+    along: (r, c); those weights also have the prior's directions, summed with these.
     single: the decisions with each map judged on its own, if the method gives them too.
     """
 
@@ -53,6 +58,7 @@ class Fit:
     weights: Array | None = None
     notes: dict[str, Array] = field(default_factory=dict)
     single: Array | None = None
+    along: Array | None = None
 
     @property
     def unadapted(self) -> Array:
@@ -60,6 +66,8 @@ class Fit:
 
     def products(self, fold: Fold) -> Array:
         """(maps of the fold, c) each map times the weights."""
+        if self.dual is not None and self.along is not None and fold.prior:
+            return fold.gram @ self.dual + fold.prior.coordinates[fold.rows] @ self.along
         if self.dual is not None:
             return fold.gram @ self.dual
         assert fold.all_voxels is not None

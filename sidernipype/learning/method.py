@@ -88,6 +88,8 @@ class Method:
     blind: bool = False
     #: Its decisions are log-likelihoods, whatever the mix of classes in a fold.
     calibrated: bool = False
+    #: Its linear kernel is that of the fold's prior, which has the library unless sources are ignored.
+    has_prior: bool = False
     #: For a parameter whose candidates are in other units: that unit, given the number of maps.
     units: dict[str, Callable[[int], float]] = field(default_factory=dict)
     protocol: Protocol = SIDER_PROTOCOL

@@ -31,12 +31,14 @@ class Outcome:
     #: For each image: its desc, its stat, and the files of each contrast.
     files: list[tuple[str, str, list[list[str]]]]
     coverage: dict[str, int]
+    #: The counts of the library, as `Matrix` has them.
+    library: dict[str, int]
 
     @classmethod
     def write(
         cls, analysis: Analysis, matrix: Matrix, answers: Iterable[Answer], folder: Path
     ) -> Self:
-        writer, whole, files = StatmapWriter(analysis, matrix.mask, folder / "images"), Answer(), []
+        writer, whole, files = StatmapWriter(analysis, matrix, folder / "images"), Answer(), []
         for answer in answers:
             files += [(image.desc, image.stat, writer.write(image)) for image in answer.images]
             for name, table in answer.tables.items():
@@ -47,6 +49,8 @@ class Outcome:
             whole.methods += answer.methods
             whole.cautions += answer.cautions
         matrix.mask.write(folder)
+        if writer.painter:
+            writer.painter.write(folder)
         own = analysis.own_covariates
         described = {
             "selection": analysis.selection.to_json(),
@@ -55,9 +59,10 @@ class Outcome:
             "answer": vars(_with_tables(whole, table_to_json)),
             "files": files,
             "coverage": matrix.coverage,
+            "library": matrix.library,
         }
         write_json(folder / "outcome.json", described, None)
-        return cls(folder, analysis, whole, files, matrix.coverage)
+        return cls(folder, analysis, whole, files, matrix.coverage, matrix.library)
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -67,7 +72,7 @@ class Outcome:
             Selection.from_json(own["selection"]), build(Options, own["options"]), covariates
         )
         answer = _with_tables(Answer(**own["answer"]), table_from_json)
-        return cls(folder, analysis, answer, own["files"], own["coverage"])
+        return cls(folder, analysis, answer, own["files"], own["coverage"], own["library"])
 
     def table(self, name: str) -> pd.DataFrame:
         """A table or a detail. It is empty if no question gave it."""

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 
-def save_archive(content: Any, path: Path) -> Path:
+def save_archive(content: Any, path: Any) -> Any:
+    """path: a path that ends in .npz, or an open file."""
     arrays: dict[str, Any] = {}
 
     def outline(value: Any, where: str) -> Any:

@@ -10,8 +10,10 @@ from sidernipype.analysis.analysis import Analysis
 from sidernipype.analysis.lineup import method_params, requested_methods
 from sidernipype.analysis.plan import memory_of
 from sidernipype.config.options import SELECTING, Inputs, Options, Resources, build, checked
-from sidernipype.config.resources import Budget
+from sidernipype.config.resources import GB, Budget
+from sidernipype.datasets.library import is_saved
 from sidernipype.datasets.listed import LISTS
+from sidernipype.datasets.wanted import Wanted
 from sidernipype.interfaces.questions import ASKED, Ask
 from sidernipype.interfaces.results import IMAGE_OUTPUTS
 from sidernipype.workflows.nodes import JobNode, Node, Workflow, identity, merged, quick
@@ -46,7 +48,7 @@ def _init_listed_wf(name: str, values: dict[str, Any]) -> Workflow:
     inputnode = identity("inputnode", [*inputs, "mask_file"])
     outputnode = identity("outputnode", [*IMAGE_OUTPUTS, *TABLE_OUTPUTS])
     collecting = selecting(options)
-    if features:  # A column that an option names is no feature.
+    if features and not options.reduce:  # A column that an option names is no feature.
         collecting |= {
             "features": features,
             "covariates": options.covariates,
@@ -55,6 +57,11 @@ def _init_listed_wf(name: str, values: dict[str, Any]) -> Workflow:
     collect = quick(interfaces.CollectMaps(options=collecting), "collect")
     report = quick(interfaces.WriteReport(), "report")
     mask, weights = add_analysis(workflow, collect, options, Budget.of(Resources(nprocs=1)))
+    if not all(map(is_saved, options.library)):
+        excluded = list(Wanted.of([options]).columns)
+        find = interfaces.FindLibrary(library=options.library, features=features, excluded=excluded)
+        learn = add_library(workflow, "library", find, options, Budget.of(Resources(nprocs=1)))
+        workflow.connect(learn, "library_file", mask, "library_file")
     workflow.connect([
         (inputnode, collect, [(field, field) for field in inputs]),
         (inputnode, mask, [("mask_file", "mask_file")]),
@@ -70,6 +77,21 @@ def selecting(options: Options) -> dict[str, Any]:
     return {name: getattr(options, name) for name in SELECTING}
 
 
+def add_library(
+    workflow: Workflow, name: str, find: Any, options: Options, budget: Budget, memory: int = 2 * GB
+) -> Node:
+    """Add the nodes that find, learn and save a library, and return the one that learns."""
+    step = interfaces.LearnLibrary(**{"family": options.family} if options.family else {})
+    for own in (find, step) if options.reduce else ():
+        own.inputs.reduce = options.reduce
+    learn = JobNode(step, name, "learning the library", budget.threads, memory)
+    workflow.connect(quick(find, f"{name}_maps"), "maps_file", learn, "maps_file")
+    if options.save_library:
+        keep = quick(interfaces.KeepLibrary(destination=options.save_library), f"{name}_kept")
+        workflow.connect(learn, "saved_file", keep, "saved_file")
+    return learn
+
+
 def add_analysis(
     workflow: Workflow,
     collect: Node,
@@ -81,7 +103,9 @@ def add_analysis(
     title = f"{planned.selection.name}: " if planned else ""
     memory = partial(memory_of, options=options)
     threads = budget.threads_for(len(planned.maps) if planned else 0)
-    masking = interfaces.MaskMaps(options={"preset": options.preset, "mask": options.mask})
+    masking = interfaces.MaskMaps(
+        options=options.masking | {"family": options.family} if options.library else options.masking
+    )
     mask = JobNode(masking, "mask", f"{title}masking", budget.threads, memory)
     encode = quick(interfaces.EncodeCovariates(options=asdict(options)), "encode")
     weights = JobNode(

@@ -1,13 +1,15 @@
 """A whole study: each subject's maps, one reading of them, every analysis, and the report."""
 
 import json
+from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from sidernipype import interfaces
 from sidernipype.analysis.first_level_options import provenance
-from sidernipype.analysis.plan import Plan, make_plan, memory_of, size_of
+from sidernipype.analysis.library import check_destination
+from sidernipype.analysis.plan import Plan, library_memory, make_plan, memory_of, size_of
 from sidernipype.config.options import Resources, build, names_of
 from sidernipype.config.resources import GB, Budget
 from sidernipype.config.study import load_study
@@ -16,8 +18,8 @@ from sidernipype.datasets.listed import LISTS
 from sidernipype.interfaces.results import IMAGE_OUTPUTS
 from sidernipype.outputs.folder import check_output
 from sidernipype.utils.errors import UsageError
-from sidernipype.utils.files import as_path
-from sidernipype.workflows.decoding import TABLE_OUTPUTS, add_analysis, selecting
+from sidernipype.utils.files import as_path, digest
+from sidernipype.workflows.decoding import TABLE_OUTPUTS, add_analysis, add_library, selecting
 from sidernipype.workflows.nodes import JobNode, Workflow, identity, merged, quick
 
 _OUTPUTS = [*IMAGE_OUTPUTS, *TABLE_OUTPUTS]
@@ -65,6 +67,18 @@ def prepare_run(
             len(analysis.maps),
             memory_of(size_of(analysis.maps), analysis.options),
         )
+    for maps in plan.libraries:
+        budget.check("library", len(maps), library_memory(maps))
+    kept = {
+        (own.options.save_library, digest([own.options.library, own.options.reduce]))
+        for own in plan.analyses
+    }
+    for path, n_libraries in Counter(path for path, _ in kept if path).items():
+        check_destination(path)
+        if n_libraries > 1:
+            raise UsageError(
+                f"--save-library {path}: the analyses have differing libraries. Name a file for each."
+            )
     return plan, folder, budget
 
 
@@ -89,13 +103,13 @@ def build_workflow(plan: Plan, output_dir: Path, budget: Budget, name: str) -> W
     )
     if made:
         workflow.connect(made, "out", read, "after")
-    outcomes = []
+    outcomes, learners = [], dict[str, Any]()
     for number, analysis in enumerate(plan.analyses):
         own, options = Workflow(f"analysis_{number}"), analysis.options
         planned = json.dumps(
             {"selection": analysis.selection.to_json(), "options": selecting(options)}
         )
-        add_analysis(
+        mask, _ = add_analysis(
             own,
             quick(interfaces.PlannedMaps(planned=planned), "collect"),
             options,
@@ -103,6 +117,21 @@ def build_workflow(plan: Plan, output_dir: Path, budget: Budget, name: str) -> W
             analysis,
         )
         workflow.connect([(read, own, [("store", "collect.after"), ("store", "mask.store")])])
+        mask.inputs.spaces = plan.study.inputs.space
+        if len(maps := plan.libraries[number]):
+            # Analyses that have the same library share its nodes.
+            key = digest([options.library, options.reduce, options.family, options.save_library])
+            if key not in learners:
+                find, name = (
+                    interfaces.FindLibrary(planned=json.dumps(maps.to_json())),
+                    f"library_{len(learners)}",
+                )
+                learners[key] = add_library(
+                    workflow, name, find, options, budget, library_memory(maps)
+                )
+                if made:
+                    workflow.connect(made, "out", workflow.get_node(f"{name}_maps"), "after")
+            workflow.connect(learners[key], "library_file", own, "mask.library_file")
         outcomes.append((own, "weights.outcome"))
     settings = {
         "input": plan.study.path,

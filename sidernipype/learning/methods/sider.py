@@ -23,6 +23,8 @@ from sidernipype.learning.units import published_columns, strangers
 
 #: `hsic_weight` is divided by these for the runs of new people, training people and sources.
 _NEW_SLACK, _TRAINING_SLACK, _SOURCE_SLACK = 40.0, 300.0, 10.0
+#: Conditions within people are decoded better with a kernel of this share of the size.
+_SIZE_WITHIN = 0.5
 
 
 def sider(
@@ -50,7 +52,10 @@ def sider(
     rows, design = fold.target_train, fold.labelled_target
     levels, gram = design.levels, base.matrix[np.ix_(rows, rows)]
     variances = levels.variances(gram)
-    base = base.times(C * trust_in_covariance(gram, levels, fixed_effects(design)) / variances[0])
+    size = fold.size * (_SIZE_WITHIN if fold.n_classes and not fold.between else 1)
+    base = base.times(
+        C * size * trust_in_covariance(gram, levels, fixed_effects(design)) / variances[0]
+    )
     del gram
     slack = _slack(fold, levels, variances, hsic_weight)
 
@@ -215,6 +220,11 @@ METHOD = Method(
     regresses=True,
     blind=True,
     calibrated=True,
+    has_prior=True,
     # Algorithm 1 has no read-out, and the paper searches λ = λ̃ (n − 1)².
-    published={"calibrated": False, "units": {"hsic_weight": lambda n: 1 / (n - 1) ** 2}},
+    published={
+        "calibrated": False,
+        "has_prior": False,
+        "units": {"hsic_weight": lambda n: 1 / (n - 1) ** 2},
+    },
 )

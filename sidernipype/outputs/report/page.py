@@ -12,7 +12,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from sidernipype.analysis.scores import FORCED_CHOICE
 from sidernipype.images.grids import Volume
-from sidernipype.images.painting import painter_for
+from sidernipype.images.painting import Painter
 from sidernipype.learning.arrays import Array
 from sidernipype.outputs.figures.brain import Brain, data_uri, top_percent
 from sidernipype.outputs.outcome import Outcome
@@ -34,7 +34,7 @@ class Section:
             caption: data_uri(path.read_bytes(), str(mimetypes.guess_type(path.name)[0]))
             for caption, path in figures.items()
         }
-        self.painter = painter_for(mask, self.analysis.options.atlas)
+        self.painter = Painter.read(outcome.folder)
         shown = self.painter.mask if self.painter else mask
         self.brain = Brain(shown.grid, shown.index) if isinstance(shown.grid, Volume) else None
         self.unit = "feature" if self.analysis.has_features else "voxel"

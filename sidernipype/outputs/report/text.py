@@ -122,6 +122,20 @@ class Wording:
             f"explains (a normalised HSIC): {before:.1%} before, with svm, and {after:.1%} after, with {self.lead}."
         )
 
+    def library(self) -> str:
+        counts = self.outcome.library
+        gains = [
+            f"{KINDS[row['score']].lower()}, {self.change(row['gain'])} (95% interval "
+            f"{self.change(row['ci_low'], unit=False)} to {self.change(row['ci_high'], unit=False)})"
+            for row in self.outcome.table("library").to_dict("records")
+        ]
+        return (
+            f"The library has {counts['maps']:,} maps of {counts['people']:,} people in "
+            f"{counts['experiments']} experiments. Against sider-alone it gained: {'; '.join(gains)}."
+            + f" {counts.get('shared')} of its people are in this analysis too, and were left out of it "
+            "whenever they were held out." * bool(counts.get("shared"))
+        )
+
     def sources(self) -> str:
         def verdict(gain: float, p: float) -> str:
             if p > 0.05:
@@ -129,7 +143,11 @@ class Wording:
             return "helped" if gain > 0 else "lowered the score"
 
         sentences, sources = [], self.outcome.table("sources").to_dict("records")
-        compared = self.outcome.table("comparisons").to_dict("records") if len(sources) > 1 else []
+        compared = (
+            self.outcome.table("comparisons").to_dict("records")
+            if len(sources) > 1 and not self.outcome.library
+            else []
+        )
         for row in [
             row for row in compared if (row["method"], row["against"]) == ("sider", "sider-alone")
         ][:1]:
@@ -168,6 +186,8 @@ class Wording:
             f"({cite(GORGOLEWSKI_2011)}). The {n_voxels:,} {unit}s were standardised "
             f"{'over all maps' if analysis.lineup.pools(self.lead) else 'within each experiment'}."
         )
+        if options.reduce:
+            yield f"The features were the maps’ region means or loadings in {options.reduce.name}."
         for name in self.outcome.methods:
             recipe = analysis.lineup.recipe(name)
             params = "".join(f"; {key} = {value}" for key, value in recipe.params.items())
@@ -180,10 +200,17 @@ class Wording:
                 analysis.lineup.recipe("sider").params.get("loss", "auto").replace("auto", "square")
             )
             yield (
-                f"Beyond the published algorithm, SIDeR used the {loss} loss on a scaled kernel, and "
+                f"Beyond the published algorithm, SIDeR used the {loss} loss on a scaled kernel that "
+                "discounts the shift of whole maps, and "
                 "weighted the parts of its output within runs, between runs and between subjects by "
                 "how well they predicted training subjects left out in turn"
                 + (". Each source was weighted in the same way." if sources else ".")
+            )
+        if counts := self.outcome.library:
+            yield (
+                f"Its kernel was whitened by how people differ, and weighted by how conditions differ, in a "
+                f"library of {counts['maps']:,} maps from {counts['experiments']} other experiments, none "
+                "of them a held-out subject’s."
             )
         if (
             covariates := list(analysis.covariates)
