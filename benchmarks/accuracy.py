@@ -13,7 +13,8 @@ import pandas as pd
 from sklearn.model_selection import GroupKFold
 from sklearn.svm import SVC
 
-from benchmarks.common import in_parallel, show, standardized
+from benchmarks.common import in_parallel, show, standardized, with_prior
+from sidernipype import run_study
 from sidernipype.analysis.plan import make_plan
 from sidernipype.config.presets import DEFAULT
 from sidernipype.config.study import load_study
@@ -88,7 +89,7 @@ class Problem:
         keep = design.train if keep is None else keep
         known = design.labels[keep, 0], design.people[keep], design.experiments[keep]
         X[keep] = standardized(self.raw[keep], *known)
-        return Fold.on(design, (X @ X.T).astype(float), X.T).take(keep)
+        return with_prior(Fold.on(design, (X @ X.T).astype(float), X.T).take(keep))
 
     def image(self, values):
         volumes = np.zeros((self.grid.size, len(values)), np.float32)
@@ -218,6 +219,15 @@ def small_target(data, number):
     return pd.DataFrame(rows)
 
 
+def with_library(data, number):
+    """The command on voxels, with the same people's other tasks as the library."""
+    path, target, _ = ANALYSES[number]
+    with tempfile.TemporaryDirectory() as out:
+        options = {"task": target, "library": data / path, "permutations": 0, "nprocs": 1}
+        scores = run_study(data / path, out, **options).scores.set_index("method")
+    return scores.loc[MAIN, ["single_map_accuracy", "forced_choice_accuracy"]]
+
+
 def by_analysis(rows):
     """Analyses by kind of score and method, in percent."""
     table = 100 * pd.DataFrame(rows, pd.Index(NAMES[: len(rows)], name="analysis"))
@@ -240,7 +250,7 @@ def main():
     parser.add_argument(
         "--repeats", type=int, default=1, help="of the 5 folds, where slow peers run too"
     )
-    parser.add_argument("--only", choices=["defaults", "peers", "removed", "small"])
+    parser.add_argument("--only", choices=["defaults", "peers", "removed", "small", "library"])
     arguments = parser.parse_args()
     data, numbers = arguments.data.absolute(), range(len(ANALYSES))
     if arguments.only in (None, "defaults"):
@@ -255,6 +265,14 @@ def main():
         table = by_analysis(in_parallel(partial(everything, data, arguments.repeats), range(15)))
         show("Every method and peer, mean of the 15", means(table.dropna(axis=1)))
         show("The 4 analyses with a source", means(table[[bool(a[2]) for a in ANALYSES[:15]]]))
+    if arguments.only in (None, "library"):
+        ten = [
+            n
+            for n, (path, _, source) in enumerate(ANALYSES)
+            if path in (PAIN, BATTERY) and not source
+        ]
+        scores = pd.concat(in_parallel(partial(with_library, data), ten))
+        show("A library of voxels", 100 * scores.groupby("method", sort=False).mean())
     if arguments.only in (None, "small"):
         alone = [number for number in numbers if not ANALYSES[number][2]]
         show(

@@ -2,7 +2,7 @@
 
 import argparse
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from benchmarks.common import fold_of, in_parallel, show, standardized
-from benchmarks.designs import DESIGNS, INSIDE, draw
+from benchmarks.designs import DESIGNS, INSIDE, WITH_LIBRARY, draw
 from sidernipype.evaluation import statistics
 from sidernipype.evaluation.crossval import cross_scores, cross_validate, mean_score
 from sidernipype.evaluation.patterns import voxel_p_values
@@ -20,6 +20,7 @@ from sidernipype.evaluation.searchlight import searchlight
 from sidernipype.evaluation.splitters import Scheme
 from sidernipype.images import screening
 from sidernipype.learning.arrays import Groups, one_hot
+from sidernipype.learning.library import Library
 from sidernipype.learning.likeness import alike_groups, joined
 from sidernipype.learning.nuisance import covariate_columns
 from sidernipype.learning.probabilities import probabilities
@@ -27,6 +28,16 @@ from sidernipype.learning.probabilities import probabilities
 STRENGTHS = ("none", "weak", "strong")
 PLACES = ("voxel", "region", "sphere")
 SIDER = Recipe("sider")
+
+
+@cache
+def library():
+    X, y, known = zip(*(draw(WITH_LIBRARY, np.random.default_rng([n, 9]), 2) for n in range(4)))
+    experiments = np.arange(4).repeat(len(y[0]))
+    people, runs = (np.concatenate([own[key] for own in known]) for key in ("people", "runs"))
+    return Library.learn(
+        np.vstack(X), np.concatenate(y), subjects=people, experiments=experiments, runs=runs
+    )
 
 
 def prepared(name, strength, seed):
@@ -43,7 +54,8 @@ def prepared(name, strength, seed):
     alike = alike_groups(X @ X.T, people, classes * (y.dtype.kind == "i"), fixed)
     stated = known.get("families", people) + people.max() + 1
     families = joined(stated.max() + 1, np.r_[np.c_[people, alike], np.c_[people, stated]])
-    return X, y, known | {"families": families[people]}, INSIDE[mask]
+    known |= {"families": families[people], "library": library() if name == WITH_LIBRARY else None}
+    return X, y, known, INSIDE[mask]
 
 
 def significance(X, y, known, inside, scheme, n, strength):
@@ -53,7 +65,10 @@ def significance(X, y, known, inside, scheme, n, strength):
     if not strength:
         observed = cross_scores(fold, SIDER, repeats)[0]
         found["score"] = p_values(observed, null_scores(fold, SIDER, scheme, 0, n))
-    regions = [fold_of(part, y, **known) for part in np.array_split(X, 2, axis=1)]
+    regions = [
+        replace(fold_of(part, y, **known | {"library": None}), prior=None)
+        for part in np.array_split(X, 2, axis=1)
+    ]
     null = np.max([null_scores(region, SIDER, scheme, 0, n) for region in regions], axis=0)
     voxels = X[target.rows].astype(np.float32)
     spheres = np.arange(len(inside) // 6 * 6).reshape(-1, 6)

@@ -13,6 +13,8 @@ INSIDE = np.arange(N_VOXELS) < 24
 #: What a site or a covariate does to the maps. It belongs to the population, not to the sample.
 PATTERNS = np.random.default_rng(0).normal(size=(2, N_VOXELS))
 DESIGNS = {}
+#: This design is also given a library, of four other studies like it.
+WITH_LIBRARY = "smooth noise, with a library"
 
 
 @dataclass
@@ -71,6 +73,7 @@ def few(rng):
     return within(8, 1)
 
 
+@design(WITH_LIBRARY, 0.7)
 @design("smooth noise", 0.7)
 def smooth(rng):
     return within(24, smooth=True)
