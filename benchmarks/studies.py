@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
+from sklearn.preprocessing import scale
 from sklearn.svm import SVC
 
 from benchmarks.common import in_parallel, show
@@ -68,19 +69,17 @@ def pair(folder, study, first, second):
     )
 
 
-def scaled(X, training, like):
-    """Standardised on the training rows, with the sizes that `like` gives for their deviations."""
-    deviations = X[training].std(axis=0)
-    return X * like(deviations) / deviations
-
-
 def pooled(table, training, source, like):
-    """The target's scaled maps; and its training maps stacked on the source's, which get their mean."""
-    X, rows = scaled(features(table), training, like), [table[training]]
+    """The target's scaled maps; and its training maps stacked on the source's, which get their mean.
+
+    As in the command, each experiment is standardised, and then given the sizes that `like` makes of the
+    target's deviations.
+    """
+    deviations, rows = features(table)[training].std(axis=0), [table[training]]
+    X = features(table) * like(deviations) / deviations
     stack = [X[training]]
     if source is not None:
-        theirs = scaled(features(source), slice(None), like)
-        stack.append(theirs - theirs.mean(axis=0) + stack[0].mean(axis=0))
+        stack.append(scale(features(source)) * like(deviations) + stack[0].mean(axis=0))
         rows.append(source.assign(subject="source " + source["subject"]))
     return X, np.vstack(stack), pd.concat(rows)
 
@@ -151,7 +150,7 @@ def analysis(folder, repeats, task):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", metavar="DATA", type=Path)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
     folder = arguments.data / "studies"
     pairs, transfers = (
