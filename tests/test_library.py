@@ -337,12 +337,12 @@ def test_real_studies(shared, out):
     )
 
 
-def test_other_held_out_maps_hardly_change_a_decision():
+def test_held_out_maps_hardly_change_the_fit():
     """Otherwise cross-validation would promise more than the model gives on new people."""
-    (table, X), library = experiment(0, 8, conditions="abcd", effect=4), learned(*public())
-    X += 3 * np.random.default_rng(0).normal(size=60)
-    y, people = table.index.to_numpy() % 4, table["subject"].to_numpy()
+    (table, X), library = experiment(0, 8, 400, "abcdefgh", 12), learned(*public(400))
+    X += np.random.default_rng(999).normal(size=400)
+    y, people = table.index.to_numpy() % 8, table["subject"].to_numpy()
     fold, test = fold_of(X, y, people, library=library).hold_out(np.arange(4))
     single = Recipe("sider").fit(fold).single[fold.n_train :, :, 0]
-    model = SIDeR(library=library).fit(X[16:], y[16:], subjects=people[16:])
-    assert np.corrcoef(single.ravel(), model.decision_function(X[test]).ravel())[0, 1] > 0.995
+    model = SIDeR(library=library).fit(X[32:], y[32:], subjects=people[32:])
+    np.testing.assert_allclose(single, model.decision_function(X[test]), atol=0.5)
