@@ -41,7 +41,7 @@ class Recipe:
         if self.info.sources != "ignored":
             return fold
         if isinstance(own := fold.take(fold.target), Fold) and own.prior:
-            return replace(own, prior=own.prior.alone())
+            return replace(own, prior=own.prior.alone)
         return own
 
     def fit(self, fold: Fold) -> Fit:

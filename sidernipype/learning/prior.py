@@ -131,8 +131,11 @@ class Prior:
     #: Of the labels, only their number and whether they belong to the person are read.
     design: Design
 
+    @cached_property
     def alone(self) -> "Prior":
-        """Without the library."""
+        """Without the library. It is kept, so that all folds share its kernel."""
+        if self.frame.fixed is None:
+            return self
         return replace(self, frame=replace(self.frame, fixed=None, shared=None, owners=None))
 
     def metric(self, training: Array) -> Metric:
