@@ -23,9 +23,9 @@ def fold_of(X, y, published=False, library=None, **design):
     return with_prior(Fold.on(Design.of(y, n_classes, **known), X @ X.T, X.T), library)
 
 
-def with_prior(fold, library=None, mean=None):
+def with_prior(fold, library=None):
     """With the prior that the command gives to maps of voxels."""
-    return replace(fold, prior=prior_on(fold.all_voxels.T, fold.all_gram, fold, library, mean))
+    return replace(fold, prior=prior_on(fold.all_voxels.T, fold.all_gram, fold, library))
 
 
 def standardized(X, y, people, experiments):

@@ -26,6 +26,7 @@ from sidernipype.images.resampling import sampler
 from sidernipype.images.store import Store, read_maps
 from sidernipype.learning.arrays import codes_of
 from sidernipype.learning.library import MOST_DIRECTIONS, Library
+from sidernipype.learning.prior import OURS, STRANGER
 from sidernipype.utils.errors import (
     DataError,
     OutputError,
@@ -35,9 +36,6 @@ from sidernipype.utils.errors import (
     raise_together,
 )
 from sidernipype.utils.names import loose, tight
-
-#: Among `make_frame`'s owners, these stand for nobody of the analysis, and for one of its own maps.
-_STRANGER, _OURS = -1, -2
 
 
 def learn_library(maps: MapTable, options: Options, folder: Path, n_threads: int = 1) -> Library:
@@ -190,7 +188,7 @@ def owners_in(
         identities(maps, options) | {"digests": _digests(maps, store)},
         library.about["digests"],
     )
-    owners = np.full(len(theirs), _STRANGER)
+    owners = np.full(len(theirs), STRANGER)
     for kind in ("families", "people", "digests"):
         rows = {key: row for row, key in reversed(list(enumerate(ours[kind]))) if key}
         # A single map in common shows that all of a person's maps are theirs.
@@ -213,7 +211,7 @@ def owners_in(
             f"{name} was learned from the maps of {listing(maps.subject.iloc[np.unique(owners[owners >= 0])], 5)}, "
             f"who are in this analysis and could not be left out of it. {remedy}, or leave out their dataset."
         )
-    return np.where(np.isin(digests, list(filter(None, ours["digests"]))), _OURS, owners)
+    return np.where(np.isin(digests, list(filter(None, ours["digests"]))), OURS, owners)
 
 
 def _is_cut(library: Library) -> bool:

@@ -34,7 +34,7 @@ from sidernipype.learning.library import (
     relative_units,
 )
 from sidernipype.learning.likeness import alike_groups
-from sidernipype.learning.prior import Frame, Prior, make_frame
+from sidernipype.learning.prior import OURS, Frame, Prior, make_frame
 from sidernipype.utils.archive import load_archive, save_archive
 from sidernipype.utils.errors import DataError
 from sidernipype.utils.threads import in_order
@@ -98,20 +98,20 @@ def _reduced(matrix: Matrix, maps: MapTable, path: Path) -> Matrix:
 def _counts(matched: list[tuple[Library, Array, Array | None]]) -> dict[str, int]:
     counts: Counter[str] = Counter()
     for library, _, owners in matched:
-        counts.update(library.about["counts"])
-        if owners is not None and library.maps:
-            kept = library.maps[owners > -2]
-            if not len(kept.people):
-                raise DataError(
-                    "The library has no maps but the analysis's own. Give other experiments."
-                )
-            counts.subtract(library.about["counts"])
-            counts.update(
-                experiments=len(set(kept.experiments)),
-                people=len(set(kept.people)),
-                maps=len(kept.people),
+        if owners is None or not library.maps:
+            counts.update(library.about["counts"])
+            continue
+        kept = library.maps[owners != OURS]
+        if not len(kept.people):
+            raise DataError(
+                "The library has no maps but the analysis's own. Give other experiments."
             )
-            counts.update(shared=len(set(library.maps.people[owners >= 0])))
+        counts.update(
+            experiments=len(set(kept.experiments)),
+            people=len(set(kept.people)),
+            maps=len(kept.people),
+            shared=len(set(library.maps.people[owners >= 0])),
+        )
     return dict(counts)
 
 

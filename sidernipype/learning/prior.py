@@ -49,6 +49,8 @@ _RELIEF = 0.7
 #: A library is ignored if it agrees with the target by fewer standard errors than the first, and is
 #: trusted in full from the second on.
 _DOUBTED, _TRUSTED = 4.0, 10.0
+#: Among a library's owners, these stand for nobody of the analysis, and for one of its own maps.
+STRANGER, OURS = -1, -2
 
 
 @dataclass(frozen=True)
@@ -80,7 +82,7 @@ def make_frame(
 
     mean: (V,) the target's mean map, in its standardised units. units: from `relative_units`.
     libraries: each with its directions on these voxels. And if it has its maps, for each the row of a map
-        of its person; or −1 if there is none, and −2 if the map itself is one of the analysis's.
+        of its person; or STRANGER if there is none, and OURS if the map itself is one of the analysis's.
     """
     n_voxels, units = len(mean), np.ones(len(mean)) if units is None else units
     shift = np.full((1, n_voxels), n_voxels**-0.5, np.float32)
@@ -94,11 +96,11 @@ def make_frame(
     frame, fixed = Frame(coordinates[0], coordinates[1] * length, n_voxels), []
     turns = np.split(coordinates[2:], np.cumsum([len(own) for _, own, _ in libraries]))
     for (library, _, owners), turn in zip(libraries, turns):
-        if library.maps is None or owners is None or (owners == -1).all():
+        if library.maps is None or owners is None or (owners == STRANGER).all():
             fixed.append(library.summary.turned(turn))
             continue
-        maps = replace(library.maps, coordinates=library.maps.coordinates @ turn)[owners > -2]
-        owners = owners[owners > -2]
+        maps = replace(library.maps, coordinates=library.maps.coordinates @ turn)[owners != OURS]
+        owners = owners[owners != OURS]
         shared = np.isin(maps.experiments, maps.experiments[owners >= 0])
         fixed.append(maps[~shared].summary())
         frame = (
@@ -249,10 +251,9 @@ def prior_on(
     gram: Array,
     design: Design,
     library: Library | None = None,
-    mean: Array | None = None,
 ) -> Prior:
     """For maps (n, V) that are in memory, and a library of other people on the same voxels."""
-    mean = maps[design.target_train].mean(axis=0) if mean is None else mean
+    mean = maps[design.target_train].mean(axis=0)
     directions, frame = make_frame(
         mean, None, [(library, library.directions, None)] if library else []
     )
