@@ -1,40 +1,26 @@
 """Can the label be decoded in new people? Cross-validation says how well, and permutations how surely."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from math import ceil
 
 import numpy as np
-import pandas as pd
 
 from sidernipype.analysis.analysis import Analysis
-from sidernipype.analysis.predictions import (
-    confusion_table,
-    prediction_table,
-    single_subject_table,
-    subject_table,
-    subject_weights,
-)
 from sidernipype.analysis.question import FOLD_OPTIONS, Answer, Question, Results, Task, Values
 from sidernipype.analysis.scores import Scores
-from sidernipype.analysis.weights import FinalFit
+from sidernipype.analysis.scoring import Scoring, fit_answer, holding_out, relabelling, score_answer
 from sidernipype.config.options import Options
 from sidernipype.evaluation.crossval import HeldOut, cross_validate, mean_score
-from sidernipype.evaluation.permutations import null_scores, redraws_folds
+from sidernipype.evaluation.permutations import Relabelling, Tested, null_scores, redraws_folds
 from sidernipype.images.matrix import Matrix
 
 #: A job of permutations has about this many fits, or this many columns of a batched fit.
 _FITS_PER_JOB, _COLUMNS_PER_JOB, _MOST_JOBS = 10_000, 2_000, 100
-_UNLIKE = (
-    "The library was hardly used, because its maps vary in other ways than the target's. Check that "
-    "its features or voxels are the same."
-)
 
 
-class CrossValidation(Question):
+class CrossValidation(Scoring):
     name, doing, options = "validate", "cross-validating {}", FOLD_OPTIONS
-
-    def tasks(self, options: Options, methods: list[str], planned: Analysis | None) -> list[Task]:
-        return [Task(method) for method in [*methods, "references"]]
 
     def run(self, analysis: Analysis, matrix: Matrix, task: Task) -> Values:
         """With several sources, `sider` also runs with each on its own; with a library, also with none."""
@@ -58,48 +44,47 @@ class CrossValidation(Question):
         }
 
     def answer(self, analysis: Analysis, matrix: Matrix, results: Results) -> Answer:
-        order = dict.fromkeys([*analysis.lineup.methods, *results[self.name]])
-        ran = {
-            method: results[self.name][method][0]
-            for method in order
-            if method in results[self.name]
-        }
-        held = {method: HeldOut(**values["held_out"]) for method, values in ran.items()}
-        nulls = {
-            m: np.concatenate([p["null"] for p in own])
-            for m, own in results[Permutations.name].items()
-        }
-        finals = {method: own[0]["unlabelled"] for method, own in results[FinalFit.name].items()}
-        scores = Scores(analysis, held)
-        weights, agreement = subject_weights(analysis, held)
+        ran, held = self.gathered(analysis, results)
+        scores, tests = Scores(analysis, held), {}
+        for method, parts in results[Permutations.name].items():
+            if method in held:
+                read = Relabelling(analysis.lineup.recipe(method).restrict(analysis.design))
+                null = np.concatenate([part["null"] for part in parts])
+                tests[method] = Tested.of(scores.value(method), null, read.n_distinct())
+
         # What sider scores with the library and without its sources.
         own = ran.get("sider", {}).get("unsourced")
         helped = HeldOut(**own) if own else held.get("sider" if analysis.options.library else "")
-        tables = {
-            "library": scores.library(helped),
-            "scores": scores.table(nulls),
-            "predictions": prediction_table(analysis, held, finals),
-            "comparisons": scores.comparisons(),
-            "sources": scores.sources(ran["sider"]["by_source"] if "sider" in ran else [], helped),
-            "confusion": confusion_table(analysis, held),
-            "subjects": subject_table(analysis, {m: own.decisions for m, own in held.items()}),
-            "subject_weights": weights,
-            "single_subjects": single_subject_table(analysis, held.get("svm-single")),
-            "parameters": pd.DataFrame(
-                {"method": method, "fit": number, "parameter": name, "value": value}
-                for method, own in held.items()
-                if analysis.lineup.recipe(method).search != "none"
-                for number, params in enumerate(own.params, 1)
-                for name, value in params.items()
-            ),
-        }
-        single = subject_table(analysis, {method: own.single for method, own in held.items()})
-        trusts = [note["library_trust"] for note in helped.notes] if helped else [[1.0]]
-        return Answer(
-            tables,
-            cautions=[_UNLIKE] * bool(np.mean(trusts, axis=0).max() < 0.1),
-            details={"kinds": scores.kinds, "subjects_single": single, "agreement": agreement},
+        by_source = ran["sider"]["by_source"] if "sider" in ran else []
+        answer = Answer(
+            {"sources": scores.sources(by_source, helped)},
+            setting="In people whose labels it had not seen",
+            notes=list(self._notes(analysis)),
+            methods=list(self._methods(analysis, tests.get(next(iter(held)), Tested()))),
         )
+        return score_answer(scores, tests, results) | fit_answer(scores, helped) | answer
+
+    def _notes(self, analysis: Analysis) -> Iterator[str]:
+        design, scheme = analysis.design, analysis.lineup.scheme
+        if design.between:
+            yield (
+                "The label differs mainly between people, so a person’s offset counts as evidence."
+                + " Folds are stratified." * scheme.follows_labels(design)
+                + " Leaving one subject out is biased low here; prefer 5 folds."
+                * (scheme.n_folds == design.n_families)
+            )
+
+    def _methods(self, analysis: Analysis, test: Tested) -> Iterator[str]:
+        yield holding_out(analysis)
+        if analysis.selection.sources:
+            kept = "kept" if analysis.design.preset.transductive else "removed"
+            yield f"A held-out subject’s source maps were {kept}."
+        yield "Intervals allow for the variation between subjects, and for shared training sets."
+        if test.permutations:
+            yield (
+                f"For p-values we {relabelling(analysis.design)}, {test.permutations:,} times, and refitted "
+                f"the model; the smallest reachable p was {test.smallest_p:.2g}."
+            )
 
 
 class Permutations(Question):
@@ -123,7 +108,7 @@ class Permutations(Question):
         recipe = analysis.lineup.recipe(method)
         scheme = analysis.lineup.scheme
         size = _COLUMNS_PER_JOB
-        if not recipe.is_batched or redraws_folds(analysis.design_for(method), recipe):
+        if not recipe.is_batched or redraws_folds(analysis.design_for(method), recipe, scheme):
             cost = 100 if recipe.search != "none" else 1 if recipe.info.batched else 10
             size = max(1, _FITS_PER_JOB // (scheme.n_folds * scheme.repeats * cost))
         return min(ceil(analysis.lineup.n_permutations(method) / size), _MOST_JOBS)

@@ -14,6 +14,7 @@ from sidernipype.datasets.selection import Selection
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.splitters import Scheme
 from sidernipype.learning.design import Design
+from sidernipype.learning.method import MSL_PROTOCOL
 from sidernipype.learning.registry import METHODS, REFERENCES
 from sidernipype.utils.errors import DataError, UsageError, listing
 from sidernipype.utils.names import match
@@ -82,6 +83,13 @@ class Lineup:
             raise UsageError(
                 "Only sider with its linear kernel uses --library. Add it to --method."
             )
+
+    def compares(self, method: str, rival: str) -> bool:
+        """Each requested method is set against the references, and the MSL paper's against each other."""
+        return method in self.requested and (
+            rival in REFERENCES
+            or METHODS[method].protocol == METHODS[rival].protocol == MSL_PROTOCOL
+        )
 
     def runs(self, method: str) -> bool:
         """False for a method that `all` passes over."""

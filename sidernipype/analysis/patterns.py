@@ -12,9 +12,17 @@ from sidernipype.evaluation.patterns import forward_pattern, voxel_p_values
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.peaks import peaks
 from sidernipype.learning.arrays import Array
+from sidernipype.learning.method import Paper
 
 _PATTERN = "The forward pattern: each voxel's correlation with the decision, in the target."
 _PATTERN_P = "Family-wise corrected p-values for each voxel's association with the label."
+
+
+HAUFE_2014 = Paper(
+    "Haufe et al., 2014",
+    "Haufe S, Meinecke F, Görgen K, et al. (2014). On the interpretation of weight vectors of "
+    "linear models in multivariate neuroimaging. NeuroImage.",
+)
 
 
 def pattern_answer(analysis: Analysis, matrix: Matrix, decisions: dict[str, Array]) -> Answer:
@@ -38,7 +46,15 @@ def pattern_answer(analysis: Analysis, matrix: Matrix, decisions: dict[str, Arra
                 found.append(
                     peak_table(values, p, matrix, method, f"pattern: {' against '.join(sides)}")
                 )
-    return Answer({"peaks": pd.concat(found)}, images)
+    answer = Answer({"peaks": pd.concat(found)}, images)
+    if len(found) > 1:
+        answer.papers.append(HAUFE_2014)
+        answer.methods.append(
+            f"Forward patterns follow {HAUFE_2014.short}. Each "
+            f"{'feature' if analysis.has_features else 'location'} was tested against the label with a "
+            "wild bootstrap over subjects, and corrected with the maximum statistic."
+        )
+    return answer
 
 
 def peak_table(values: Array, p: Array, matrix: Matrix, method: str, image: str) -> pd.DataFrame:

@@ -11,7 +11,6 @@ from sidernipype.evaluation.crossval import HeldOut
 from sidernipype.evaluation.statistics import mean_correlation
 from sidernipype.learning.arrays import Array, decide, one_hot
 from sidernipype.learning.probabilities import likelihood_factor, probabilities
-from sidernipype.learning.registry import METHODS
 
 _COLUMNS = ["analysis", "method", "repeat", "fold", "path", "subject", "condition", "predicted"]
 _COLUMNS += ["decision", "dataset", "session", "run", "trial", "probability"]
@@ -40,7 +39,7 @@ def prediction_table(
         factors = np.ones((repeats, n, 1))
         for repeat, folds in enumerate(own.folds):
             for tested in one_hot(folds).T > 0:  # A fold's own labels never set its probabilities.
-                factors[repeat, tested] = _factor(analysis, method, own.decisions[repeat], ~tested)
+                factors[repeat, tested] = _factor(analysis, own, own.decisions[repeat], ~tested)
         numbers = {"repeat": np.arange(repeats).repeat(n), "fold": own.folds.ravel()}
         numbers = {name: (values + 1).astype(str) for name, values in numbers.items()}
         add(
@@ -52,18 +51,19 @@ def prediction_table(
         )
         if len(new := unlabelled.get(method, np.empty(0))):
             known = own.decisions if analysis.options.adapt else own.single
-            factor = _factor(analysis, method, known[0], np.ones(n, bool))
+            factor = _factor(analysis, own, known[0], np.ones(n, bool))
             add(slice(-len(new), None), new, factor, method=method, repeat="", fold="")
     each = [f"decision_{name}" for name in classes if len(classes) > 2]
     numbered = ["map"] * bool(maps["map"].any())
     return pd.concat(parts, ignore_index=True)[_COLUMNS + each + numbered]
 
 
-def _factor(analysis: Analysis, method: str, decisions: Array, which: Array) -> float:
+def _factor(analysis: Analysis, held: HeldOut, decisions: Array, which: Array) -> float:
     """What turns a method's decisions into log-likelihoods, judged on these held-out maps."""
-    if not analysis.classes or METHODS[method].under(analysis.lineup.preset(method)).calibrated:
+    if not analysis.classes or held.calibrated:
         return 1.0
-    return likelihood_factor(decisions[which], analysis.design.labelled_target.labels[which, 0])
+    labels = analysis.design.labelled_target.labels[which, 0]
+    return likelihood_factor(decisions[which], labels) if which.any() else np.nan
 
 
 def confusion_table(analysis: Analysis, held: dict[str, HeldOut]) -> pd.DataFrame:

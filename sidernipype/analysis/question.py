@@ -14,6 +14,7 @@ from sidernipype.analysis.analysis import Analysis
 from sidernipype.config.options import Options
 from sidernipype.images.matrix import Matrix
 from sidernipype.learning.arrays import Array
+from sidernipype.learning.method import Paper
 
 Values = dict[str, Any]
 #: By the name of the question and then by method, what each task returned, in the order of its parts.
@@ -53,10 +54,26 @@ class Answer:
     details: dict[str, pd.DataFrame] = field(default_factory=dict)
     #: Headings of the report, each with the name of the table to show below it.
     sections: dict[str, str] = field(default_factory=dict)
-    #: Sentences for the methods text.
+    #: What the scores were measured on. It starts the report's first sentence.
+    setting: str = ""
+    #: Sentences that help to read the scores, for the report.
+    notes: list[str] = field(default_factory=list)
+    #: Sentences for the methods text, and the papers that they cite.
     methods: list[str] = field(default_factory=list)
+    papers: list[Paper] = field(default_factory=list)
     #: Sentences that a user should hear, in the report and in the terminal.
     cautions: list[str] = field(default_factory=list)
+
+    def __or__(self, other: "Answer") -> "Answer":
+        """Both answers as one."""
+        joined = {
+            name: ours | theirs if isinstance(ours, dict) else ours + theirs
+            for (name, ours), theirs in zip(vars(self).items(), vars(other).values())
+        }
+        for name in self.tables.keys() & other.tables.keys():
+            if len(self.tables[name]):
+                joined["tables"][name] = pd.concat([self.tables[name], other.tables[name]])
+        return Answer(**joined)
 
 
 class Question:

@@ -11,18 +11,24 @@ from sklearn.metrics import mean_absolute_error, r2_score
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.evaluation import statistics
 from sidernipype.evaluation.crossval import HeldOut
-from sidernipype.evaluation.permutations import p_values, smallest_p
+from sidernipype.evaluation.permutations import Tested
+from sidernipype.evaluation.statistics import FORCED_CHOICE
 from sidernipype.learning.arrays import Array, decide, group_means
 from sidernipype.learning.dependence import explained_share
-from sidernipype.learning.method import MSL_PROTOCOL
-from sidernipype.learning.registry import METHODS, REFERENCES
-from sidernipype.learning.scoring import Scorer, unit_length
+from sidernipype.learning.design import Design
+from sidernipype.learning.registry import REFERENCES
+from sidernipype.learning.scoring import unit_length
 
-FORCED_CHOICE = "forced_choice_accuracy"
 _FIRST_COLUMNS = [
     *("analysis", "target", "method", "accuracy", "balanced_accuracy", "single_map_accuracy"),
     *(FORCED_CHOICE, "chance", "ci_low", "ci_high", "p_value", "auc", "sources"),
 ]
+
+
+def chance_of(kind: str, n_classes: int | None) -> float:
+    if kind in (FORCED_CHOICE, "auc"):
+        return 0.5
+    return 1 / n_classes if n_classes else 0.0
 
 
 class Scores:
@@ -32,77 +38,98 @@ class Scores:
     are ever compared.
     """
 
-    def __init__(self, analysis: Analysis, held: dict[str, HeldOut]) -> None:
+    def __init__(
+        self,
+        analysis: Analysis,
+        held: dict[str, HeldOut],
+        design: Design | None = None,
+        forced_first: bool = False,
+    ) -> None:
+        """design: of the maps that `held` is about; by default the target's labelled ones.
+
+        forced_first: the forced choice leads, where there is one.
+        """
         self.analysis = analysis
         self.held = held
-        self.design = design = analysis.design.labelled_target
-        self.adapted = "balanced_accuracy" if design.n_classes else "correlation"
+        self.design = design = design or analysis.design.labelled_target
+        self.own = "balanced_accuracy" if design.n_classes else "correlation"
         self.single = "single_map_accuracy" if design.n_classes else "single_map_correlation"
-        #: The score of each method's own decisions, which its p-value belongs to.
-        self.headline = {m: statistics.estimate(design, own.decisions) for m, own in held.items()}
+        scored = {m: own for m, own in held.items() if own.has_threshold or not design.n_classes}
+        #: The score of each method's own decisions, adapted or not.
+        self.plain = {m: statistics.estimate(design, own.decisions) for m, own in scored.items()}
         forced = {m: statistics.forced_choice(design, own.decisions) for m, own in held.items()}
         self.by_kind = {
-            self.adapted: {m: score for m, score in self.headline.items() if held[m].adapted},
-            self.single: {m: statistics.estimate(design, own.single) for m, own in held.items()},
+            self.own: {m: score for m, score in self.plain.items() if held[m].adapted},
+            self.single: {m: statistics.estimate(design, own.single) for m, own in scored.items()},
             FORCED_CHOICE: {m: score for m, score in forced.items() if score},
+            "auc": {
+                m: statistics.ranking(design, held[m].decisions) for m in held if m not in scored
+            },
         }
+        order = [FORCED_CHOICE] * forced_first + [*self.by_kind]
+        #: For each method, the kind of score that its interval and p-value belong to.
+        self.leading = {m: next(kind for kind in order if m in self.by_kind[kind]) for m in held}
         self._compare = partial(statistics.compare, trials=statistics.independent_trials(design))
+
+    def value(self, method: str) -> float:
+        """The method's leading score."""
+        return self.by_kind[self.leading[method]][method].value
 
     @cached_property
     def kinds(self) -> pd.DataFrame:
         """A row for each kind of score and method, with the interval."""
         rows = []
-        for group in ([self.adapted, self.single], [FORCED_CHOICE]):
+        for group in ([self.own, self.single], [FORCED_CHOICE], ["auc"]):
             scores = {(kind, m): score for kind in group for m, score in self.by_kind[kind].items()}
             for (kind, method), ends in zip(
                 scores, statistics.intervals(self.design, [*scores.values()])
             ):
-                is_headline = kind == (self.adapted if self.held[method].adapted else self.single)
+                is_headline = kind == self.leading[method]
                 rows.append((kind, method, scores[kind, method].value, *ends, is_headline))
         return pd.DataFrame(rows, columns=["kind", "method", "value", "low", "high", "headline"])
 
-    def table(self, nulls: dict[str, Array]) -> pd.DataFrame:
-        """nulls: by method, its scores under the permutations."""
+    def table(self, tests: dict[str, Tested]) -> pd.DataFrame:
         table = pd.DataFrame(
-            [self._row(method, nulls.get(method, np.empty(0))) for method in self.held]
+            [self._row(method) | tests.get(method, Tested())._asdict() for method in self.held]
         )
         return table.reindex(columns=list(dict.fromkeys([*_FIRST_COLUMNS, *table])))
 
-    def _row(self, method: str, null: Array) -> dict[str, Any]:
+    def _row(self, method: str) -> dict[str, Any]:
         selection, design, held = self.analysis.selection, self.design, self.held[method]
-        value, by_repeat = self.headline[method].value, held.decisions.transpose(1, 2, 0)
-        low, high = (
-            self.kinds[self.kinds["headline"]].set_index("method").loc[method, ["low", "high"]]
-        )
-        predicted = decide(by_repeat, design.n_classes)
-        labels = np.broadcast_to(design.labels, predicted.shape)
-        if design.n_classes:
-            row = {"accuracy": np.mean(predicted == labels), "chance": 1 / design.n_classes}
-            row["auc"] = statistics.auc(labels[:, 0], held.decisions)
-        else:
-            row = {"chance": 0.0, "r2": r2_score(labels, predicted)}
-            row["mean_absolute_error"] = mean_absolute_error(labels, predicted)
-            row |= self._correlations_by_level(predicted)
-        read = self.analysis.lineup.recipe(method).restrict(self.analysis.design)
+        leading = self.kinds[self.kinds["headline"]].set_index("method").loc[method]
+        headline = self.own if leading["kind"] == self.single else leading["kind"]
         dependence = np.mean([explained_share(own, design.people) for own in held.decisions])
-        return row | {
+        by_repeat = statistics.SCORES[headline](design, held.decisions.transpose(1, 2, 0))
+        return self._further_scores(held) | {
             **{kind: own[method].value for kind, own in self.by_kind.items() if method in own},
             "analysis": selection.name,
             "target": selection.target,
             "sources": ", ".join(selection.sources),
             "method": method,
-            self.adapted: value,
-            "ci_low": low,
-            "ci_high": high,
-            "p_value": float(p_values(value, null)) if len(null) else np.nan,
-            "permutations": len(null),
-            "smallest_p": smallest_p(read, len(null)) if len(null) else np.nan,
-            "sd_over_repeats": Scorer(design)(by_repeat).std(),
+            self.own: self.plain[method].value if method in self.plain else np.nan,
+            "headline": headline,
+            "chance": chance_of(headline, design.n_classes),
+            "ci_low": leading["low"],
+            "ci_high": leading["high"],
+            "sd_over_repeats": by_repeat.std(),
             "subject_dependence": np.nan if design.between else round(dependence, 4),
             "uses_held_out_maps": held.adapted,
             "n_subjects": design.n_people,
             "n_maps": len(design),
         }
+
+    def _further_scores(self, held: HeldOut) -> dict[str, float]:
+        predicted = decide(held.decisions.transpose(1, 2, 0), self.design.n_classes)
+        labels = np.broadcast_to(self.design.labels, predicted.shape)
+        if self.design.n_classes:
+            row = {"accuracy": np.mean(predicted == labels)}
+            row["auc"] = statistics.auc(labels[:, 0], held.decisions)
+            return row if held.has_threshold else {}
+        row = {
+            "r2": r2_score(labels, predicted),
+            "mean_absolute_error": mean_absolute_error(labels, predicted),
+        }
+        return (row if held.has_threshold else {}) | self._correlations_by_level(predicted)
 
     def _correlations_by_level(self, predicted: Array) -> dict[str, float]:
         """For a number that varies both within people and between them."""
@@ -120,13 +147,11 @@ class Scores:
         }
 
     def comparisons(self) -> pd.DataFrame:
-        """Each requested method against the references, and the MSL paper's against each other."""
         ordered = sorted(self.held, key=lambda method: method in REFERENCES)
         return pd.DataFrame(
             {"method": a, "against": b, "score": kind, **self._compare(own[a], own[b])}
             for a, b in combinations(ordered, 2)
-            if a in self.analysis.lineup.requested
-            and (b in REFERENCES or METHODS[a].protocol == METHODS[b].protocol == MSL_PROTOCOL)
+            if self.analysis.lineup.compares(a, b)
             for kind, own in self.by_kind.items()
             if a in own and b in own and len(own[a].parts) > 2
         )

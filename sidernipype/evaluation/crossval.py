@@ -1,6 +1,7 @@
 """Cross-validation over whole people."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -23,9 +24,19 @@ class HeldOut:
     shared: Array  # (repeats, n, c), as a shared model gives them: without the covariates too
     training_means: Array  # (repeats, n, c), the shared model's mean on each map's training fold
     adapted: bool = False
+    #: Whether the decisions are log-likelihoods.
+    calibrated: bool = False
+    #: False if only the order of the decisions has a meaning.
+    has_threshold: bool = True
     models: list[Array] = field(default_factory=list)  # per fold: duals over all maps, or weights
     notes: list[dict[str, Array]] = field(default_factory=list)
     params: list[Params] = field(default_factory=list)
+
+    @classmethod
+    def once(cls, folds: Array, decisions: Array, single: Array, **more: Any) -> Self:
+        """From (n,) folds and (n, c) decisions, where there is neither a repeat nor a model to share."""
+        adapted, none = not np.array_equal(decisions, single), np.empty(0)
+        return cls(folds[None], decisions[None], single[None], none, none, adapted, **more)
 
 
 def mean_score(design: Design, decisions: Array) -> float:
@@ -43,12 +54,13 @@ def model_of(fit: Fit, fold: Fold) -> Array | None:
 
 
 def cross_validate(everyone: Fold, recipe: Recipe, scheme: Scheme) -> HeldOut:
-    everyone = recipe.restrict(everyone)
+    everyone = scheme.restrict(everyone, recipe)
     shape = (scheme.repeats, len(everyone.target_train), everyone.targets.shape[1])
     result = HeldOut(np.zeros(shape[:2], int), *np.zeros((4, *shape)))
+    result.calibrated = recipe.info.under(everyone.preset).calibrated
     for repeat, splits in enumerate(scheme.draw(everyone)):
         for number, people in enumerate(splits):
-            fold, rows = everyone.hold_out(people)
+            fold, rows = scheme.split(everyone, people)
             test, tuned = np.searchsorted(everyone.target_train, rows), recipe.tuned(fold)
             fit = tuned.fit(fold)
             result.folds[repeat, test] = number

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from math import factorial, prod
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -61,9 +62,12 @@ class Relabelling:
         drawn[design.target_train] = np.argsort(keys + ~has)[:, family, rank].T
         return drawn, class_weights(np.argsort(~has, kind="stable")[:, family, rank].T, k)
 
-    def n_distinct(self) -> int:
-        """How many relabellings differ by more than the names of the classes."""
-        k, total, mirrored = self.design.n_classes, 1, self.design.target.all()
+    def n_distinct(self, anchored: bool = False) -> int:
+        """How many relabellings differ by more than the names of the classes.
+
+        anchored: the names count too, because the decisions rest on labels that stay as they are.
+        """
+        k, total, mirrored = self.design.n_classes, 1, self.design.target.all() and not anchored
         for block in np.unique(self.blocks):
             own = self.has[self.blocks == block]
             counts = np.unique(own if k else own.round(9), axis=0, return_counts=True)[1]
@@ -75,19 +79,19 @@ class Relabelling:
         return max(total // factorial(max(sizes.max(), 2)), 1) if mirrored else total
 
 
-def redraws_folds(design: Design, recipe: Recipe) -> bool:
+def redraws_folds(design: Design, recipe: Recipe, scheme: Scheme) -> bool:
     """Whether each permutation needs folds of its own, because stratified folds depend on the labels.
 
     A calibrated method can keep the observed folds: its threshold ignores a fold's mix of classes.
     """
     calibrated = recipe.info.under(design.preset).calibrated
-    return bool(design.n_classes) and design.stratified and not calibrated
+    return bool(design.n_classes) and scheme.follows_labels(design) and not calibrated
 
 
 def null_scores(fold: Fold, recipe: Recipe, scheme: Scheme, start: int, stop: int) -> Array:
     """The scores of permutations `start` to `stop`, with everything that saw a label redone."""
     labels, weights = Relabelling(fold).draw(stop, scheme.seed)
-    redraws, scores = redraws_folds(fold, recipe), []
+    redraws, scores = redraws_folds(fold, recipe, scheme), []
     step = 1 if redraws else max(_VALUES_AT_ONCE // fold.targets[fold.target_train].size, 100)
     for first in range(start, stop, step):
         part = slice(first, first + step)
@@ -104,6 +108,16 @@ def p_values(observed: Array | float, null: Array) -> Array:
     return (len(null) - below + 1) / (len(null) + 1)
 
 
-def smallest_p(design: Design, n_permutations: int) -> float:
-    """The p-value of a perfect score: some relabellings only repeat or rename the true one."""
-    return 1 / min(Relabelling(design).n_distinct(), n_permutations + 1)
+class Tested(NamedTuple):
+    """The result of a permutation test."""
+
+    p_value: float = np.nan
+    permutations: int = 0
+    #: The p-value of a perfect score: some relabellings only repeat or rename the true one.
+    smallest_p: float = np.nan
+
+    @classmethod
+    def of(cls, observed: float, null: Array, n_distinct: int) -> Self:
+        if not len(null):
+            return cls()
+        return cls(float(p_values(observed, null)), len(null), 1 / min(n_distinct, len(null) + 1))

@@ -1,10 +1,12 @@
 """Intervals and comparisons, with the family as the unit. A person without relatives is one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
+from scipy.stats import rankdata
 from sklearn.metrics import roc_auc_score
 
 from sidernipype.learning.arrays import Array, group_codes, group_means, one_hot
@@ -19,6 +21,8 @@ WIDENING = 1.4  # for an error that is measured over people
 _BY_DESIGN = 1.28  # for one that follows from the number of independent guesses
 _MANY_TRIALS = 1.8  # for one that is measured over people who each have many maps
 _Z = 1.96
+
+FORCED_CHOICE = "forced_choice_accuracy"
 
 
 @dataclass(frozen=True)
@@ -51,24 +55,60 @@ def estimate(design: Design, decisions: Array) -> Estimate:
     return Estimate(float(scores.mean()), parts)
 
 
+def _choices(design: Design, decisions: Array) -> tuple[Array, Array]:
+    """The share of right choices (people, P) of those who have a pair, and the position of a map of each.
+
+    decisions: (n, c, P). Either they or the design's labels may have a single column for all P.
+    """
+    runs, labels = design.levels.runs, design.labels
+    # Relabelling changes the conditions of a pair, but not that they differ.
+    first, second = np.nonzero((runs[:, None] == runs) & (labels[:, :1] < labels[:, 0]))
+    _, one, person = np.unique(design.people[first], return_index=True, return_inverse=True)
+    decisions, means = by_class(decisions.swapaxes(1, 2)), []
+    for a, b in ((first[person == own], second[person == own]) for own in range(len(one))):
+        gaps = decisions[a] - decisions[b]
+        ahead, behind = (np.take_along_axis(gaps, labels[rows, :, None], 2) for rows in (a, b))
+        means.append((1 + np.sign(ahead - behind)[:, :, 0].mean(axis=0)) / 2)
+    return np.array(means), first[one]
+
+
 def forced_choice(design: Design, decisions: Array) -> Estimate | None:
     """How often the two maps of a pair are told apart, averaged within people and then over them.
 
     A pair is two maps of one person and run, with different conditions i and j. It is right if the
     decision for i against j is higher on i's map, and a tie counts half. None if there is no pair.
     """
-    design = design.labelled_target
-    labels, runs = design.labels[:, 0], design.levels.runs
-    first, second = np.nonzero((runs[:, None] == runs) & (labels[:, None] < labels))
-    if not (design.n_classes and len(first)):
+    if not (design := design.labelled_target).has_pairs:
         return None
-    i, j, right = labels[first], labels[second], np.zeros(len(first))
-    for d in map(by_class, decisions):
-        right += (1 + np.sign((d[first, i] - d[first, j]) - (d[second, i] - d[second, j]))) / 2
-    _, one, person = np.unique(design.people[first], return_index=True, return_inverse=True)
-    means = np.bincount(person, right) / np.bincount(person) / len(decisions)
-    parts = np.bincount(group_codes(design.families[first[one]]), means - means.mean())
+    means, rows = _choices(design, decisions.transpose(1, 2, 0))
+    means = means.mean(axis=1)
+    parts = np.bincount(group_codes(design.families[rows]), means - means.mean())
     return Estimate(float(means.mean()), parts / len(means))
+
+
+def _areas(design: Design, decisions: Array) -> Array:
+    """(P,) the area under the ROC curve of two classes, from ranks. Shapes are as for `_choices`."""
+    ranks, n, positives = rankdata(decisions[:, 0], axis=0), len(design), design.labels.sum(axis=0)
+    ahead = (ranks * design.labels).sum(axis=0) - positives * (positives + 1) / 2
+    return ahead / (positives * (n - positives))
+
+
+def ranking(design: Design, decisions: Array) -> Estimate:
+    """The area under the ROC curve of (1, n, 1) decisions, with DeLong's parts of its error."""
+    values, positive = decisions[0, :, 0], design.labels[:, 0] == 1
+    wins = (1 + np.sign(values[positive, None] - values[~positive])) / 2
+    terms = np.empty(len(values))
+    for rows, shares in ((positive, wins.mean(axis=1)), (~positive, wins.mean(axis=0))):
+        terms[rows] = (shares - wins.mean()) / len(shares)
+    return Estimate(float(wins.mean()), np.bincount(group_codes(design.families), terms))
+
+
+#: Each score that can lead, as a function from a design and (n, c, P) decisions to (P,) values.
+SCORES: dict[str, Callable[[Design, Array], Array]] = {
+    **dict.fromkeys(("balanced_accuracy", "correlation"), lambda design, own: Scorer(design)(own)),
+    FORCED_CHOICE: lambda design, decisions: _choices(design, decisions)[0].mean(axis=0),
+    "auc": _areas,
+}
 
 
 def independent_trials(design: Design) -> float:

@@ -116,6 +116,13 @@ class Design:
         return bool(self.between_shares.min() < 1 - 1e-9)
 
     @property
+    def has_pairs(self) -> bool:
+        """Whether any run of the target has maps of two conditions."""
+        own = self.labelled_target
+        cells = self.n_classes and group_codes(own.levels.runs, own.labels[:, 0]).max()
+        return bool(cells and cells > own.levels.runs.max())
+
+    @property
     def stratified(self) -> bool:
         """Whether `deal` looks at the labels."""
         return self.between and bool(self.n_classes or self.preset.stratifies_numbers)

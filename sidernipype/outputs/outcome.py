@@ -41,13 +41,7 @@ class Outcome:
         writer, whole, files = StatmapWriter(analysis, matrix, folder / "images"), Answer(), []
         for answer in answers:
             files += [(image.desc, image.stat, writer.write(image)) for image in answer.images]
-            for name, table in answer.tables.items():
-                both = name in whole.tables and len(whole.tables[name])
-                whole.tables[name] = pd.concat([whole.tables[name], table]) if both else table
-            whole.details |= answer.details
-            whole.sections |= answer.sections
-            whole.methods += answer.methods
-            whole.cautions += answer.cautions
+            whole |= replace(answer, images=[])
         matrix.mask.write(folder)
         if writer.painter:
             writer.painter.write(folder)

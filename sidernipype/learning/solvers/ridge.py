@@ -55,10 +55,14 @@ class Ridge:
     def _without_maps(self) -> Array:
         return self.precision - self.precision @ self.fixed @ self.slopes
 
+    def centering(self, groups: Array) -> Array:
+        """(n, n) from values to those less their fixed effects, as the other groups estimate them."""
+        return left_out_errors(self._without_maps, groups)
+
     def smoother(self, groups: Array) -> Array:
         """(n, n) from targets to what the maps add to each prediction, with its group left out.
 
         Leaving out a patient lowers the share of patients in training, which biases the prediction against
         their label. That bias does not come from the maps, and is subtracted.
         """
-        return left_out_errors(self._without_maps, groups) - left_out_errors(self.inverse, groups)
+        return self.centering(groups) - left_out_errors(self.inverse, groups)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sidernipype.analysis.scores import FORCED_CHOICE
+from sidernipype.analysis.scores import chance_of
 from sidernipype.images.grids import Volume
 from sidernipype.images.painting import Painter
 from sidernipype.learning.arrays import Array
@@ -49,7 +49,7 @@ class Section:
         blocks = defaultdict(list)
         for own in self.table("kinds").to_dict("records"):
             row = self.wording.rows[own["method"]]
-            own["chance"] = 0.5 if own["kind"] == FORCED_CHOICE else row["chance"]
+            own["chance"] = chance_of(own["kind"], self.n_classes)
             own["p"] = f"{row['p_value']:.2g}" if row["permutations"] and own["headline"] else ""
             blocks[KINDS[own["kind"]]].append(own)
         return blocks

@@ -4,18 +4,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from sidernipype._version import __version__
-from sidernipype.analysis.scores import FORCED_CHOICE
+from sidernipype.evaluation.statistics import FORCED_CHOICE
 from sidernipype.learning.method import Paper
 from sidernipype.learning.registry import METHODS
 from sidernipype.outputs.outcome import Outcome
 from sidernipype.outputs.report.cautions import cautions
 from sidernipype.utils.names import in_words
 
-HAUFE_2014 = Paper(
-    "Haufe et al., 2014",
-    "Haufe S, Meinecke F, Görgen K, et al. (2014). On the interpretation of weight vectors of "
-    "linear models in multivariate neuroimaging. NeuroImage.",
-)
 GORGOLEWSKI_2011 = Paper(
     "Gorgolewski et al., 2011",
     "Gorgolewski K, Burns CD, Madison C, et al. (2011). Nipype: a flexible, lightweight and "
@@ -26,6 +21,13 @@ KINDS = {
     **dict.fromkeys(("balanced_accuracy", "correlation"), "With the person’s other maps"),
     **dict.fromkeys(("single_map_accuracy", "single_map_correlation"), "On one map alone"),
     FORCED_CHOICE: "As a forced choice between two maps of a run",
+    "auc": "As the area under the ROC curve",
+}
+_MEASURES = {
+    "balanced_accuracy": "balanced accuracy",
+    "correlation": "correlation",
+    FORCED_CHOICE: "forced-choice accuracy",
+    "auc": "ROC area",
 }
 
 
@@ -34,7 +36,7 @@ class Wording:
         self.outcome, self.analysis, self.lead = outcome, outcome.analysis, outcome.methods[0]
         self.rows = {row["method"]: row for row in outcome.table("scores").to_dict("records")}
         self.n_classes = self.analysis.design.n_classes
-        self.measure = "balanced accuracy" if self.n_classes else "correlation"
+        self.measure = _MEASURES[self.rows[self.lead]["headline"]]
 
     def show(self, value: float) -> str:
         return f"{100 * value:.1f}%" if self.n_classes else f"{value:.2f}"
@@ -43,7 +45,8 @@ class Wording:
         return f"{100 * value:+.1f}{' points' * unit}" if self.n_classes else f"{value:+.2f}"
 
     def score(self, method: str) -> float:
-        return self.rows[method][self.measure.replace(" ", "_")]
+        """The one that the method's interval and p-value belong to."""
+        return self.rows[method][self.rows[method]["headline"]]
 
     def answer(self) -> str:
         row, conditions, show = self.rows[self.lead], self.analysis.selection.conditions, self.show
@@ -61,7 +64,7 @@ class Wording:
             details += f"; p = {row['p_value']:.2g}"
             verdict = f", which is {'' if row['p_value'] <= 0.05 else 'not reliably '}above chance"
         sentence = (
-            f"In people whose labels it had not seen, {self.lead} {task} with a {self.measure} of "
+            f"{self.outcome.answer.setting}, {self.lead} {task} with a {self.measure} of "
             f"{show(self.score(self.lead))} ({details}){verdict}."
         )
         if self.score(self.lead) < row["chance"]:
@@ -73,7 +76,7 @@ class Wording:
 
     def notes(self) -> Iterator[str]:
         analysis, row = self.analysis, self.rows[self.lead]
-        if row["uses_held_out_maps"]:
+        if row["uses_held_out_maps"] and row["headline"] != FORCED_CHOICE:
             single = row["single_map_accuracy" if self.n_classes else "single_map_correlation"]
             yield (
                 f"{self.lead} judged each map beside that person’s other maps, without their labels. So "
@@ -87,14 +90,8 @@ class Wording:
                 "The interval reaches below chance because it is cautious, most of all with few "
                 "subjects. The permutation p-value is the test of whether there is an effect."
             )
-        if analysis.design.between:
-            yield (
-                "The label differs mainly between people, so a person’s offset counts as evidence."
-                + " Folds are stratified." * analysis.design_for(self.lead).stratified
-                + " Leaving one subject out is biased low here; prefer 5 folds."
-                * (analysis.lineup.scheme.n_folds == analysis.design.n_families)
-            )
-        elif not analysis.classes:
+        yield from self.outcome.answer.notes
+        if not (analysis.design.between or analysis.classes):
             yield "The label varies within people, so the correlation is of deviations from each person’s mean."
         if "correlation_within_people" in row:
             yield (
@@ -164,7 +161,7 @@ class Wording:
 
     def methods(self, n_voxels: int) -> tuple[str, list[str]]:
         """A paragraph to paste into a paper, and its references."""
-        cited: set[str] = set()
+        cited = {Paper(*paper).full for paper in self.outcome.answer.papers}
 
         def cite(paper: Paper) -> str:
             cited.add(paper.full)
@@ -174,7 +171,7 @@ class Wording:
 
     def _sentences(self, n_voxels: int, cite: Any) -> Iterator[str]:
         analysis, selection, options = self.analysis, self.analysis.selection, self.analysis.options
-        scheme, row = analysis.lineup.scheme, self.rows[self.lead]
+        row = self.rows[self.lead]
         what = in_words(selection.conditions or [options.label_column])
         unit = "feature" if analysis.has_features else "location"
         sources = (
@@ -223,29 +220,12 @@ class Wording:
             )
         if analysis.design.n_families < analysis.design.n_people:
             yield f"Related subjects stayed together throughout, as {analysis.design.n_families} independent groups."
-        yield (
-            f"We held out whole subjects in {scheme.n_folds} folds, drawn "
-            f"{f'{scheme.repeats} times' if scheme.repeats > 1 else 'once'} "
-            f"(seed {scheme.seed}), and report the {self.measure}."
-            + f" A held-out subject’s source maps were {'kept' if analysis.design.preset.transductive else 'removed'}."
-            * bool(sources)
-        )
+        yield f"We report the {self.measure}."
         if adapted := [name for name, own in self.rows.items() if own["uses_held_out_maps"]]:
             yield f"{in_words(adapted)} used held-out subjects’ maps without their labels."
         if FORCED_CHOICE in set(self.outcome.table("kinds")["kind"]):
             yield (
                 "Methods were compared on single maps, and on the forced choice between two maps of "
                 "one subject and run."
-            )
-        yield "Intervals allow for the variation between subjects, and for shared training sets."
-        if row["permutations"]:
-            steps = ["exchanged labels between subjects within sites"] * analysis.design.between
-            if analysis.design.varies_within:
-                steps.append("relabelled each subject’s maps at random")
-            yield (
-                f"For p-values we {in_words(steps)}, {row['permutations']:,} times, and refitted the "
-                f"model; the smallest reachable p was {row['smallest_p']:.2g}. Forward patterns follow "
-                f"{cite(HAUFE_2014)}. Each {unit} was tested against the label with a wild "
-                "bootstrap over subjects, and corrected with the maximum statistic."
             )
         yield from self.outcome.answer.methods

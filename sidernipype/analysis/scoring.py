@@ -1,0 +1,94 @@
+"""What the questions that end in scores.tsv share: their tasks, their tables and some of their words."""
+
+import numpy as np
+import pandas as pd
+
+from sidernipype.analysis.analysis import Analysis
+from sidernipype.analysis.predictions import (
+    confusion_table,
+    prediction_table,
+    single_subject_table,
+    subject_table,
+    subject_weights,
+)
+from sidernipype.analysis.question import Answer, Question, Results, Task, Values
+from sidernipype.analysis.scores import Scores
+from sidernipype.analysis.weights import FinalFit
+from sidernipype.config.options import Options
+from sidernipype.evaluation.crossval import HeldOut
+from sidernipype.evaluation.permutations import Tested
+from sidernipype.learning.design import Design
+from sidernipype.utils.names import in_words
+
+_UNLIKE = (
+    "The library was hardly used, because its maps vary in other ways than the target's. Check that "
+    "its features or voxels are the same."
+)
+
+
+class Scoring(Question):
+    """Each task returns what one method predicted, as `held_out`."""
+
+    def tasks(self, options: Options, methods: list[str], planned: Analysis | None) -> list[Task]:
+        return [Task(method) for method in [*methods, "references"]]
+
+    def gathered(
+        self, analysis: Analysis, results: Results
+    ) -> tuple[dict[str, Values], dict[str, HeldOut]]:
+        """By method, in the report's order: all that its task returned, and its predictions."""
+        own = results[self.name]
+        ran = {
+            method: own[method][0] for method in [*analysis.lineup.methods, *own] if method in own
+        }
+        return ran, {method: HeldOut(**values["held_out"]) for method, values in ran.items()}
+
+
+def score_answer(scores: Scores, tests: dict[str, Tested], results: Results) -> Answer:
+    """The scores, and the tables by map, by condition and by subject."""
+    analysis, held = scores.analysis, scores.held
+    finals = {method: own[0]["unlabelled"] for method, own in results[FinalFit.name].items()}
+    tables = {
+        "scores": scores.table(tests),
+        "predictions": prediction_table(analysis, held, finals),
+        "comparisons": scores.comparisons(),
+        "confusion": confusion_table(analysis, held),
+        "subjects": subject_table(analysis, {m: own.decisions for m, own in held.items()}),
+    }
+    single = subject_table(analysis, {method: own.single for method, own in held.items()})
+    return Answer(tables, details={"kinds": scores.kinds, "subjects_single": single})
+
+
+def fit_answer(scores: Scores, helped: HeldOut | None) -> Answer:
+    """What the folds' fits learned. helped: `sider` with the library, and without any source."""
+    analysis, held = scores.analysis, scores.held
+    weights, agreement = subject_weights(analysis, held)
+    tables = {
+        "library": scores.library(helped),
+        "subject_weights": weights,
+        "single_subjects": single_subject_table(analysis, held.get("svm-single")),
+        "parameters": pd.DataFrame(
+            {"method": method, "fit": number, "parameter": name, "value": value}
+            for method, own in held.items()
+            if analysis.lineup.recipe(method).search != "none"
+            for number, params in enumerate(own.params, 1)
+            for name, value in params.items()
+        ),
+    }
+    trusts = [note["library_trust"] for note in helped.notes] if helped else [[1.0]]
+    cautions = [_UNLIKE] * bool(np.mean(trusts, axis=0).max() < 0.1)
+    return Answer(tables, details={"agreement": agreement}, cautions=cautions)
+
+
+def holding_out(analysis: Analysis) -> str:
+    """How people were split, for the methods text."""
+    scheme = analysis.lineup.scheme
+    drawn = f"{scheme.repeats} times" if scheme.repeats > 1 else "once"
+    return (
+        f"We held out whole subjects in {scheme.n_folds} folds, drawn {drawn} (seed {scheme.seed})."
+    )
+
+
+def relabelling(design: Design) -> str:
+    """What a permutation did, for the methods text."""
+    steps = ["exchanged labels between subjects within sites"] * design.between
+    return in_words(steps + ["relabelled each subject’s maps at random"] * design.varies_within)
