@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from sidernipype.analysis.encoding import check_confounding, encode_design
+from sidernipype.analysis.folds import check_whole_people
 from sidernipype.analysis.lineup import Lineup
 from sidernipype.analysis.preparing import gram_matrix, prior_of
 from sidernipype.config.options import Options
@@ -41,6 +42,8 @@ class Analysis:
         check_people(
             self.selection, self.design.labelled_target.families, self.options.folds is not None
         )
+        if self.options.fold_column:
+            check_whole_people(self.maps, self.design, self.options)
         check_confounding(self.selection, self.design, self.covariates, self.options)
         self._check_anatomy()
         self.lineup.check_library()

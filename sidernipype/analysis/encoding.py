@@ -7,6 +7,7 @@ from sidernipype.config.options import Options
 from sidernipype.config.presets import PRESETS
 from sidernipype.datasets.covariates import site_table
 from sidernipype.datasets.families import family_names
+from sidernipype.datasets.holdouts import fold_values
 from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.selection import Selection
 from sidernipype.learning.arrays import Array, codes_of, group_codes
@@ -34,6 +35,7 @@ def encode_design(
         experiments=codes_of(maps.source),
         runs=codes_of(maps.session + "/" + maps.run),
         sites=group_codes(np.zeros(len(maps), int), *sites),
+        strata=codes_of(fold_values(maps, options) if options.fold_column else [""] * len(maps)),
         target=(maps.source == "").to_numpy(bool),
         covariates=encode(covariates, len(labels)).to_numpy(float),
         preset=PRESETS[options.preset],
@@ -41,13 +43,16 @@ def encode_design(
 
 
 def _groupings(maps: MapTable, covariates: pd.DataFrame, options: Options) -> pd.DataFrame:
-    """The sites, and any categorical covariate that groups people as a site does."""
+    """The sites, the column of the folds, and any categorical covariate that groups people as a site does."""
     known = covariates[maps.labelled & (maps.source == "")]
     categories = [name for name in known if known[name].dtype == object]
     constant = [
         name for name in categories if known[name].groupby(maps.people).nunique().max() == 1
     ]
-    return site_table(maps, options.label_column).assign(**covariates[constant])
+    table = site_table(maps, options.label_column).assign(**covariates[constant])
+    if options.fold_column:
+        table[maps.find_column(options.fold_column, "--folds")] = fold_values(maps, options)
+    return table
 
 
 def _families(maps: MapTable, people: Array, options: Options) -> Array:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from sidernipype.analysis.folds import check_training, people_by_value
 from sidernipype.config.options import Options
 from sidernipype.config.presets import DEFAULT, PRESETS, Preset
 from sidernipype.datasets.library import is_saved
@@ -126,6 +127,14 @@ class Lineup:
     @cached_property
     def scheme(self) -> Scheme:
         """The folds, which all methods share."""
+        if not self.options.fold_column:
+            return self._dealt()
+        people = people_by_value(self.selection.used, self.design)
+        scheme = Scheme(len(people), 1, self.options.random_seed, people)
+        check_training(self.design, scheme, f"--folds {self.options.folds}")
+        return scheme
+
+    def _dealt(self) -> Scheme:
         folds, own = self.options.folds, self.design.labelled_target
         theirs = {
             METHODS[name].protocol.folds for name in self.requested if name not in REFERENCES[1:]
@@ -138,7 +147,7 @@ class Lineup:
                 )
             folds = "loso"
         n, who = own.n_families, "subjects" if own.n_families == own.n_people else "families"
-        n_folds = n if folds == "loso" else folds or min(5, n)
+        n_folds = n if isinstance(folds, str) else folds or min(5, n)
         if n_folds > n:
             raise UsageError(
                 f"--folds {n_folds}: '{self.selection.name}' has {n} {who}. Use fewer folds."

@@ -1,5 +1,6 @@
 """From held-out decisions to scores, their intervals, and comparisons between methods."""
 
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import combinations
 from typing import Any
@@ -101,12 +102,11 @@ class Scores:
         dependence = np.mean([explained_share(own, design.people) for own in held.decisions])
         by_repeat = statistics.SCORES[headline](design, held.decisions.transpose(1, 2, 0))
         return self._further_scores(held) | {
-            **{kind: own[method].value for kind, own in self.by_kind.items() if method in own},
+            **self._values(method),
             "analysis": selection.name,
             "target": selection.target,
             "sources": ", ".join(selection.sources),
             "method": method,
-            self.own: self.plain[method].value if method in self.plain else np.nan,
             "headline": headline,
             "chance": chance_of(headline, design.n_classes),
             "ci_low": leading["low"],
@@ -123,7 +123,7 @@ class Scores:
         labels = np.broadcast_to(self.design.labels, predicted.shape)
         if self.design.n_classes:
             row = {"accuracy": np.mean(predicted == labels)}
-            row["auc"] = statistics.auc(labels[:, 0], held.decisions)
+            row["auc"] = statistics.auc(self.design, held.decisions)
             return row if held.has_threshold else {}
         row = {
             "r2": r2_score(labels, predicted),
@@ -145,6 +145,26 @@ class Scores:
             f"correlation_{name}_people": np.mean(own[:, 0] @ own[:, 1:])
             for name, own in parts.items()
         }
+
+    def within(self, rows: Array) -> dict[str, dict[str, float]]:
+        """By method, its scores on some of the maps. They have none if their labels are all the same."""
+        if not np.ptp((design := self.design.take(rows)).labels):
+            return {method: {} for method in self.held}
+        held = {
+            method: replace(own, decisions=own.decisions[:, rows], single=own.single[:, rows])
+            for method, own in self.held.items()
+        }
+        part = Scores(self.analysis, held, design, FORCED_CHOICE in self.leading.values())
+        ends = part.kinds[part.kinds["headline"]].set_index("method")
+        return {
+            method: part._values(method)
+            | {"ci_low": ends["low"][method], "ci_high": ends["high"][method]}
+            for method in held
+        }
+
+    def _values(self, method: str) -> dict[str, float]:
+        kinds = self.by_kind | {self.own: self.plain}
+        return {kind: own[method].value for kind, own in kinds.items() if method in own}
 
     def comparisons(self) -> pd.DataFrame:
         ordered = sorted(self.held, key=lambda method: method in REFERENCES)

@@ -15,6 +15,7 @@ from sidernipype.analysis.question import Answer, Question, Results, Task, Value
 from sidernipype.analysis.scores import Scores
 from sidernipype.analysis.weights import FinalFit
 from sidernipype.config.options import Options
+from sidernipype.datasets.holdouts import fold_values
 from sidernipype.evaluation.crossval import HeldOut
 from sidernipype.evaluation.permutations import Tested
 from sidernipype.learning.design import Design
@@ -55,7 +56,27 @@ def score_answer(scores: Scores, tests: dict[str, Tested], results: Results) -> 
         "subjects": subject_table(analysis, {m: own.decisions for m, own in held.items()}),
     }
     single = subject_table(analysis, {method: own.single for method, own in held.items()})
-    return Answer(tables, details={"kinds": scores.kinds, "subjects_single": single})
+    answer = Answer(tables, details={"kinds": scores.kinds, "subjects_single": single})
+    return answer | _by_value(scores) if analysis.options.fold_column else answer
+
+
+def _by_value(scores: Scores) -> Answer:
+    """The scores for each value of the column of --folds."""
+    analysis, design, rows = scores.analysis, scores.design, []
+    column = analysis.options.fold_column
+    values = fold_values(analysis.maps, analysis.options).iloc[: len(design)]
+    for value, own in values.groupby(values).indices.items():
+        counts = {"n_subjects": design.take(own).n_people, "n_maps": len(own)}
+        rows += [
+            {"value": value, "method": method, **part, **counts}
+            for method, part in scores.within(own).items()
+        ]
+    note = (
+        f"Each score is taken within each {column} and then averaged, so a {column}’s own offset cannot "
+        f"raise it. The interval is for more people of these values; how far the values differ shows "
+        f"what a further one may give."
+    )
+    return Answer({"folds": pd.DataFrame(rows)}, sections={f"Each {column}": "folds"}, notes=[note])
 
 
 def fit_answer(scores: Scores, helped: HeldOut | None) -> Answer:
@@ -82,6 +103,11 @@ def fit_answer(scores: Scores, helped: HeldOut | None) -> Answer:
 def holding_out(analysis: Analysis) -> str:
     """How people were split, for the methods text."""
     scheme = analysis.lineup.scheme
+    if column := analysis.options.fold_column:
+        return (
+            f"We held out the subjects of each {column} in turn ({scheme.n_folds} folds), and averaged "
+            "the folds’ scores by their numbers of subjects."
+        )
     drawn = f"{scheme.repeats} times" if scheme.repeats > 1 else "once"
     return (
         f"We held out whole subjects in {scheme.n_folds} folds, drawn {drawn} (seed {scheme.seed})."

@@ -3,6 +3,7 @@
 Only the standard library is imported until a value is checked, so that `--help` is instant.
 """
 
+import re
 from collections.abc import Mapping
 from dataclasses import Field, asdict, dataclass, field, fields
 from pathlib import Path
@@ -63,10 +64,10 @@ class Options:
     adapt: bool = option(
         False, "each unlabelled person has the usual mix of conditions, so adapt to them"
     )
-    folds: int | Literal["loso"] | None = option(
+    folds: int | str | None = option(
         None,
-        "folds of whole people, or loso to leave one subject out; default: 5",
-        "{N,loso}",
+        "folds of whole people; loso for one subject each; or a column, for each of its values; default: 5",
+        "{N,loso,COLUMN}",
         least=2,
     )
     repeats: int | None = option(None, "how often to redraw the folds; default: 10", "N", least=1)
@@ -107,6 +108,10 @@ class Options:
     def masking(self) -> dict[str, Any]:
         """The options that the matrix of maps depends on."""
         return {name: getattr(self, name) for name in ("preset", "mask", "reduce", "library")}
+
+    @property
+    def fold_column(self) -> str | None:
+        return self.folds if isinstance(self.folds, str) and self.folds != "loso" else None
 
     @property
     def no_covariates(self) -> bool:
@@ -238,6 +243,8 @@ def _convert(spec: Field, value: Any, base: Path) -> Any:
     if get_origin(spec.type) is dict:
         value = _pairs(spec, value)
     kind: Any = spec.type
+    if {int, str} <= set(get_args(kind)) and re.fullmatch(r"[-\d.]+", str(value)):
+        kind = int
     config = ConfigDict(coerce_numbers_to_str=True, allow_inf_nan=False)
     try:
         value = TypeAdapter(kind, config=config).validate_python(value)

@@ -16,7 +16,11 @@ class Wanted(NamedTuple):
     @classmethod
     def of(cls, analyses: list[Options], mapped: Iterable[str] = ()) -> "Wanted":
         """mapped: the conditions that a study file gives other names."""
-        columns = (c for own in analyses for c in (own.label_column, own.family, *own.covariates))
+        columns = (
+            c
+            for own in analyses
+            for c in (own.label_column, own.family, own.fold_column, *own.covariates)
+        )
         return cls(
             (*(name for own in analyses for name in own.conditions), *mapped),
             tuple(filter(None, columns)),

@@ -107,7 +107,12 @@ def cross_scores(
     """The score alone: (1,), or (P,) for these (n_train, P) relabellings and the maps' weights."""
     # Stratified folds have about equal means of the true numbers, but not of shuffled ones. That would
     # bias the null scores, so each fold's training mean is subtracted from its predictions.
-    recenter = relabelled is not None and not everyone.n_classes and everyone.stratified
+    recenter = (
+        relabelled is not None
+        and not everyone.n_classes
+        and everyone.stratified
+        and not np.ptp(everyone.strata)
+    )
     everyone = recipe.restrict(
         everyone if relabelled is None else replace(everyone, labels=relabelled)
     )

@@ -12,7 +12,7 @@ from sidernipype.evaluation.splitters import Scheme
 from sidernipype.learning.arrays import Array, group_codes, group_means
 from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fold
-from sidernipype.learning.scoring import class_weights
+from sidernipype.learning.scoring import score_weights
 
 #: Permutations are fitted together, in batches of about this many targets.
 _VALUES_AT_ONCE = 4_000_000
@@ -60,7 +60,8 @@ class Relabelling:
             return drawn, None
         rank = self.has.cumsum(axis=1)[family, self.labels] - 1
         drawn[design.target_train] = np.argsort(keys + ~has)[:, family, rank].T
-        return drawn, class_weights(np.argsort(~has, kind="stable")[:, family, rank].T, k)
+        kept = np.argsort(~has, kind="stable")[:, family, rank].T
+        return drawn, score_weights(design.labelled_target, kept)
 
     def n_distinct(self, anchored: bool = False) -> int:
         """How many relabellings differ by more than the names of the classes.

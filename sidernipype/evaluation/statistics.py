@@ -1,19 +1,18 @@
 """Intervals and comparisons, with the family as the unit. A person without relatives is one."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 from scipy.stats import rankdata
-from sklearn.metrics import roc_auc_score
 
-from sidernipype.learning.arrays import Array, group_codes, group_means, one_hot
+from sidernipype.learning.arrays import Array, Groups, group_codes
 from sidernipype.learning.design import Design
 from sidernipype.learning.nuisance import unexplained_share
 from sidernipype.learning.probabilities import by_class
-from sidernipype.learning.scoring import Scorer, class_weights
+from sidernipype.learning.scoring import Scorer, score_weights
 
 #: People share training sets, so their scores are correlated. These factors on a standard error
 #: allow for it. They are empirical, and benchmarks/calibration.py checks them.
@@ -50,7 +49,8 @@ def estimate(design: Design, decisions: Array) -> Estimate:
     if own.n_classes is None:
         expected = scores / 2 * (weights**2 + merits**2)
     else:
-        expected = group_means(terms, own.labels[:, 0])
+        classes = Groups(own.labels[:, 0])
+        expected = weights * classes.filled(terms) / np.maximum(classes.filled(weights), 1e-300)
     parts = np.bincount(group_codes(own.families), (terms - expected).mean(axis=1))
     return Estimate(float(scores.mean()), parts)
 
@@ -86,21 +86,34 @@ def forced_choice(design: Design, decisions: Array) -> Estimate | None:
     return Estimate(float(means.mean()), parts / len(means))
 
 
+def _mixed_strata(design: Design) -> list[tuple[Array, float]]:
+    """The maps of each stratum that has several classes, and its share of a score."""
+    weights = score_weights(design, design.labels[:, :1])[:, 0]
+    strata = (design.strata == own for own in np.unique(design.strata[weights > 0]))
+    return [(np.flatnonzero(rows), weights[rows].sum()) for rows in strata]
+
+
 def _areas(design: Design, decisions: Array) -> Array:
     """(P,) the area under the ROC curve of two classes, from ranks. Shapes are as for `_choices`."""
-    ranks, n, positives = rankdata(decisions[:, 0], axis=0), len(design), design.labels.sum(axis=0)
-    ahead = (ranks * design.labels).sum(axis=0) - positives * (positives + 1) / 2
-    return ahead / (positives * (n - positives))
+    areas = []
+    for rows, share in _mixed_strata(design):
+        labels, ranks = design.labels[rows], rankdata(decisions[rows, 0], axis=0)
+        positives = labels.sum(axis=0)
+        ahead = (ranks * labels).sum(axis=0) - positives * (positives + 1) / 2
+        areas.append(share * ahead / (positives * (len(rows) - positives)))
+    return np.sum(areas, axis=0)
 
 
 def ranking(design: Design, decisions: Array) -> Estimate:
     """The area under the ROC curve of (1, n, 1) decisions, with DeLong's parts of its error."""
-    values, positive = decisions[0, :, 0], design.labels[:, 0] == 1
-    wins = (1 + np.sign(values[positive, None] - values[~positive])) / 2
-    terms = np.empty(len(values))
-    for rows, shares in ((positive, wins.mean(axis=1)), (~positive, wins.mean(axis=0))):
-        terms[rows] = (shares - wins.mean()) / len(shares)
-    return Estimate(float(wins.mean()), np.bincount(group_codes(design.families), terms))
+    values, terms, area = decisions[0, :, 0], np.zeros(len(design)), 0.0
+    for rows, share in _mixed_strata(design):
+        low, high = (rows[design.labels[rows, 0] == label] for label in (0, 1))
+        wins = (1 + np.sign(values[high, None] - values[low])) / 2
+        area += share * wins.mean()
+        for own, axis in ((high, 1), (low, 0)):
+            terms[own] = share * (wins.mean(axis=axis) - wins.mean()) / len(own)
+    return Estimate(float(area), np.bincount(group_codes(design.families), terms))
 
 
 #: Each score that can lead, as a function from a design and (n, c, P) decisions to (P,) values.
@@ -125,7 +138,7 @@ def independent_trials(design: Design) -> float:
     freedom = np.maximum([*levels.freedom[:2], len(np.unique(design.families))], 1)
     trials = 1 / ((squares / squares.sum()) ** 2 / freedom).sum()
     if design.n_classes:
-        trials /= len(labels) * (class_weights(design.labels, design.n_classes) ** 2).sum()
+        trials /= len(labels) * (score_weights(design, design.labels) ** 2).sum()
     return float(trials * max(unexplained_share(design, design.covariates), 0.1))
 
 
@@ -191,10 +204,13 @@ def compare(first: Estimate, second: Estimate, trials: float) -> dict[str, float
     }
 
 
-def auc(labels: Array, decisions: Array) -> float:
+def auc(design: Design, decisions: Array) -> float:
     """The mean area under the ROC curve of (repeats, n, c) decisions, each class against the rest."""
-    positive = one_hot(labels)[:, -decisions.shape[2] :]
-    return float(roc_auc_score(np.tile(positive, len(decisions)), np.hstack(list(decisions))))
+    areas = []
+    for column in np.flatnonzero(np.ptp(design.targets[:, :, 0], axis=0)):
+        own = replace(design, labels=1 * (design.targets[:, column] > 0), n_classes=2)
+        areas.append(_areas(own, decisions[:, :, column].T[:, None]))
+    return float(np.mean(areas))
 
 
 def mean_correlation(vectors: Array) -> float:

@@ -31,6 +31,8 @@ class Design:
     experiments: Array
     runs: Array
     sites: Array
+    #: (n,) codes. A score is taken within each stratum, and then averaged over them.
+    strata: Array
     #: (n,) true for the target's maps, and false for the sources'.
     target: Array
     #: (n, d) covariates, which are read on the training maps.
@@ -41,14 +43,14 @@ class Design:
 
     _PER_MAP: ClassVar[tuple[str, ...]] = (
         *("people", "families", "experiments", "runs", "sites"),
-        *("target", "covariates", "verbatim"),
+        *("strata", "target", "covariates", "verbatim"),
     )
 
     @staticmethod
     def of(labels: Array, n_classes: int | None, people: Array, **known: Any) -> "Design":
         """From (n_train,) labels. What is not given is the same for all maps, and nobody is related."""
         same, none = np.zeros(len(people), int), np.empty((len(people), 0))
-        blank: dict[str, Any] = dict.fromkeys(("experiments", "runs", "sites"), same)
+        blank: dict[str, Any] = dict.fromkeys(("experiments", "runs", "sites", "strata"), same)
         blank |= {"families": people, "target": same == 0, "covariates": none, "verbatim": none}
         return Design(labels=labels[:, None], n_classes=n_classes, people=people, **blank | known)
 
@@ -128,8 +130,10 @@ class Design:
         return self.between and bool(self.n_classes or self.preset.stratifies_numbers)
 
     def deviations(self, values: Array) -> Array:
-        """Values (n, ...) less each person's mean; less the overall mean if the label is the person's."""
-        return values - (values.mean(axis=0) if self.between else group_means(values, self.people))
+        """Values (n, ...) less each person's mean; less their stratum's if the label is the person's."""
+        if self.between and not np.ptp(self.strata):
+            return values - values.mean(axis=0)
+        return values - group_means(values, self.strata if self.between else self.people)
 
     def deal(self, n_folds: int, rng: np.random.Generator) -> list[Array]:
         """Deal the target's families into folds, and return each fold's people.

@@ -5,7 +5,7 @@ scikit-learn's scorers take one column of predictions at a time, and a run score
 
 import numpy as np
 
-from sidernipype.learning.arrays import Array, decide
+from sidernipype.learning.arrays import Array, Groups, decide
 from sidernipype.learning.design import Design
 
 
@@ -21,6 +21,27 @@ def unit_length(values: Array) -> Array:
     return values / np.maximum(np.linalg.norm(values, axis=0), np.finfo(values.dtype).tiny)
 
 
+def _shares(design: Design) -> Array:
+    """(n, 1) what each map's stratum counts for: its share of the people."""
+    first = np.unique(design.people, return_index=True)[1]
+    return np.bincount(design.strata[first])[design.strata, None] / len(first)
+
+
+def score_weights(design: Design, labels: Array) -> Array:
+    """`class_weights` within each stratum, for labels (n, P) of the design's maps.
+
+    A stratum with a single class gets no weight, because a constant answer would be right there.
+    """
+    assert design.n_classes
+    if not np.ptp(design.strata):
+        return class_weights(labels, design.n_classes)
+    strata, k = Groups(design.strata), design.n_classes
+    weights = class_weights(labels + k * strata.codes[:, None], k * len(strata.sizes))
+    is_mixed = strata.filled(np.abs(labels - strata.filled(1.0 * labels))) > 1e-9
+    weights *= is_mixed * _shares(design) / strata.sums(weights)[strata.codes]
+    return weights / weights.sum(axis=0)
+
+
 class Scorer:
     """Balanced accuracy, or for a number a correlation, on the target's labelled maps.
 
@@ -34,18 +55,30 @@ class Scorer:
     def __init__(self, design: Design, weights: Array | None = None) -> None:
         self.design = design = design.labelled_target
         if design.n_classes is None:
-            self.weights = unit_length(design.deviations(design.labels))
+            self.weights = self._scaled(design.labels)
         else:
-            self.weights = (
-                class_weights(design.labels, design.n_classes) if weights is None else weights
-            )
+            self.weights = score_weights(design, design.labels) if weights is None else weights
             self._labels = design.labels.astype(np.min_scalar_type(design.n_classes))
+
+    def _scaled(self, values: Array) -> Array:
+        """Deviations whose squares sum to each stratum's share."""
+        own = self.design.deviations(values)
+        if not np.ptp(self.design.strata):
+            return unit_length(own)
+        strata = Groups(self.design.strata)
+        squares = (strata.sums(own**2)[strata.codes].T / _shares(self.design)[:, 0]).T
+        return own / np.sqrt(np.maximum(squares, 1e-24))
+
+    def by_stratum(self, decisions: Array) -> Array:
+        """(n, c, P) decisions to (strata, P) scores."""
+        terms = self.merits(decisions) * self.weights / _shares(self.design)
+        return Groups(self.design.strata).sums(terms)
 
     def merits(self, decisions: Array) -> Array:
         """(n, c, ..., P) decisions to (n, ..., P)."""
         predicted = decide(decisions, self.design.n_classes)
         if self.design.n_classes is None:
-            return unit_length(self.design.deviations(predicted))
+            return self._scaled(predicted)
         return predicted == np.expand_dims(self._labels, tuple(range(1, predicted.ndim - 1)))
 
     def __call__(self, decisions: Array) -> Array:

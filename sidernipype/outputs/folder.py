@@ -19,7 +19,7 @@ PRIVATE = ".sidernipype"
 _GROUP_FILES = ("report.html", "scores.tsv", "predictions.tsv", "maps.tsv")
 _DESCRIPTION = "dataset_description.json"
 _TABLES_AND_FIGURES = re.compile(
-    r"(comparisons|confusion|library|subjects|sources|peaks|regions|parameters|weights|subject_weights"
+    r"(comparisons|confusion|folds|library|subjects|sources|peaks|regions|parameters|weights|subject_weights"
     r"|single_subjects)\.tsv|figures/(sensitivity_(C|hsic_weight|subjects)|convergence|weights"
     r"|held_out_subjects|ensemble_size|ensemble_wins)\.(svg|png)"
 )

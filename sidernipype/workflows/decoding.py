@@ -53,6 +53,7 @@ def _init_listed_wf(name: str, values: dict[str, Any]) -> Workflow:
             "features": features,
             "covariates": options.covariates,
             "family": options.family,
+            "folds": options.fold_column,
         }
     collect = quick(interfaces.CollectMaps(options=collecting), "collect")
     report = quick(interfaces.WriteReport(), "report")
