@@ -7,13 +7,22 @@ from math import ceil
 import numpy as np
 
 from sidernipype.analysis.analysis import Analysis
+from sidernipype.analysis.lineup import Lineup
 from sidernipype.analysis.question import FOLD_OPTIONS, Answer, Question, Results, Task, Values
 from sidernipype.analysis.scores import Scores
-from sidernipype.analysis.scoring import Scoring, fit_answer, holding_out, relabelling, score_answer
+from sidernipype.analysis.scoring import (
+    RegionScore,
+    Scoring,
+    fit_answer,
+    holding_out,
+    relabelling,
+    score_answer,
+)
 from sidernipype.config.options import Options
-from sidernipype.evaluation.crossval import HeldOut, cross_validate, mean_score
+from sidernipype.evaluation.crossval import HeldOut, cross_scores, cross_validate, mean_score
 from sidernipype.evaluation.permutations import Relabelling, Tested, null_scores, redraws_folds
 from sidernipype.images.matrix import Matrix
+from sidernipype.learning.fold import Fold
 
 #: A job of permutations has about this many fits, or this many columns of a batched fit.
 _FITS_PER_JOB, _COLUMNS_PER_JOB, _MOST_JOBS = 10_000, 2_000, 100
@@ -21,6 +30,7 @@ _FITS_PER_JOB, _COLUMNS_PER_JOB, _MOST_JOBS = 10_000, 2_000, 100
 
 class CrossValidation(Scoring):
     name, doing, options = "validate", "cross-validating {}", FOLD_OPTIONS
+    answers = "decode"
 
     def run(self, analysis: Analysis, matrix: Matrix, task: Task) -> Values:
         """With several sources, `sider` also runs with each on its own; with a library, also with none."""
@@ -42,6 +52,13 @@ class CrossValidation(Scoring):
             "score": mean_score(fold, held.decisions),
             "by_source": by_source,
         }
+
+    def in_region(self, fold: Fold, lineup: Lineup, method: str, n: int) -> RegionScore:
+        recipe, scheme = lineup.recipe(method), lineup.scheme
+        return RegionScore(
+            cross_scores(fold, recipe, scheme.draw(fold))[0],
+            null_scores(fold, recipe, scheme, 0, n) if n else np.empty(0),
+        )
 
     def answer(self, analysis: Analysis, matrix: Matrix, results: Results) -> Answer:
         ran, held = self.gathered(analysis, results)
@@ -91,6 +108,9 @@ class Permutations(Question):
     """Its scores become the p-values in the cross-validation's answer."""
 
     name, doing, options = "permute", "permuting {}", (*FOLD_OPTIONS, "permutations")
+
+    def applies(self, options: Options) -> bool:
+        return options.question == CrossValidation.answers
 
     def tasks(self, options: Options, methods: list[str], planned: Analysis | None) -> list[Task]:
         counts = {method: self._n_jobs(planned, method) if planned else 1 for method in methods}

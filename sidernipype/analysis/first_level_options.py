@@ -34,7 +34,9 @@ def with_earlier_options(study: Study, output_dir: Path) -> Study:
         for p in output_dir.glob(f"{start}/**/*_statmap.json")
     ]
     tasks = {
-        loose(name.split(":")[-1]) for _, own in study.analyses for name in own.task + own.source
+        loose(name.split(":")[-1])
+        for _, own in study.analyses
+        for name in own.task + own.source + own.train_on
     }
     asked = [p for p in sidecars if loose(parse_entities(p, p.parent).get("task", "")) in tasks]
     earlier = [

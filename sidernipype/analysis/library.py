@@ -196,11 +196,6 @@ def owners_in(
             person: rows[key] for person, key in zip(theirs, library.about[kind]) if key in rows
         }
         owners = np.array([linked.get(person, owner) for person, owner in zip(theirs, owners)])
-    # A person is trained on, or held out, with their first map.
-    first = (
-        pd.Series(np.arange(len(maps))).groupby(maps.people.to_numpy()).transform("min").to_numpy()
-    )
-    owners = np.where(owners >= 0, first[owners], owners)
     if (owners >= 0).any() and (library.maps is None or (_is_cut(library))):
         remedy = (
             "Give the library's tables or datasets in its place"

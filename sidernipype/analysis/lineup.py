@@ -5,6 +5,7 @@ from functools import cached_property
 from math import ceil
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from sidernipype.analysis.folds import check_training, people_by_value
@@ -14,6 +15,8 @@ from sidernipype.datasets.library import is_saved
 from sidernipype.datasets.selection import Selection
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.splitters import Scheme
+from sidernipype.evaluation.statistics import FORCED_CHOICE
+from sidernipype.evaluation.transfer import Transfer
 from sidernipype.learning.design import Design
 from sidernipype.learning.method import MSL_PROTOCOL
 from sidernipype.learning.registry import METHODS, REFERENCES
@@ -56,15 +59,25 @@ class Lineup:
     def references(self) -> list[str]:
         """The methods that always stand beside them."""
         wanted = [
-            r
-            for r in REFERENCES
-            if r != "sider-alone" or self.selection.sources or self.options.library
+            r for r in REFERENCES if r != "sider-alone" or self.has_sources or self.options.library
         ]
         return [name for name in wanted if name not in self.requested and not self._obstacle(name)]
 
     @property
     def methods(self) -> list[str]:
         return [*self.requested, *self.references]
+
+    @property
+    def headline(self) -> str:
+        """The score that leads. Across experiments it is the forced choice, which needs no threshold."""
+        if self.options.train_on and self.design.has_pairs:
+            return FORCED_CHOICE
+        return "balanced_accuracy" if self.design.n_classes else "correlation"
+
+    @property
+    def has_sources(self) -> bool:
+        """Whether other experiments help the target, and do not take its place in training."""
+        return bool(self.selection.sources) and not self.options.train_on
 
     def check_library(self) -> None:
         """Refuse a library that no method would use."""
@@ -122,16 +135,25 @@ class Lineup:
             return 0
         if self.options.permutations is not None:
             return self.options.permutations
-        return DEFAULT_PERMUTATIONS if self.recipe(method).is_batched else 0
+        is_quick = self.options.train_on or self.recipe(method).is_batched
+        return DEFAULT_PERMUTATIONS if is_quick else 0
 
     @cached_property
     def scheme(self) -> Scheme:
         """The folds, which all methods share."""
-        if not self.options.fold_column:
-            return self._dealt()
-        people = people_by_value(self.selection.used, self.design)
-        scheme = Scheme(len(people), 1, self.options.random_seed, people)
-        check_training(self.design, scheme, f"--folds {self.options.folds}")
+        options, design = self.options, self.design
+        if options.fold_column:
+            people = people_by_value(self.selection.used, design)
+            scheme = Scheme(len(people), 1, options.random_seed, people)
+        elif options.train_on and not design.shares_families:
+            scheme = Scheme(1, 1, options.random_seed, [np.unique(design.labelled_target.people)])
+        else:
+            scheme = self._dealt()
+        if options.train_on:
+            scheme = Transfer(**vars(scheme))
+            check_training(design, scheme, f"--train-on {' '.join(options.train_on)}")
+        elif scheme.fixed:
+            check_training(design, scheme, f"--folds {options.folds}")
         return scheme
 
     def _dealt(self) -> Scheme:
@@ -160,8 +182,11 @@ class Lineup:
 
     def _obstacle(self, name: str) -> str:
         """Why a method cannot run on these maps; empty if it can."""
-        method, own = METHODS[name], self.design.labelled_target
-        if method.sources == "required" and not self.selection.sources:
+        method = METHODS[name]
+        own = (
+            Transfer().whole(self.design) if self.options.train_on else self.design
+        ).labelled_target
+        if method.sources == "required" and not self.has_sources:
             return "it needs a source. Add --source"
         if not own.n_classes and not method.regresses:
             return "it cannot predict a number. Use sider or svm"

@@ -184,7 +184,7 @@ def describe(plan: Plan) -> str:
         lines += [
             f"Would run {selection.name}: {' / '.join(selection.conditions) or analysis.options.label_column}"
             f" in {analysis.design.n_people} subjects, {len(analysis.maps)} maps",
-            f"  sources: {', '.join(selection.sources) or 'none'}",
+            f"  {'trained on' if analysis.options.train_on else 'sources'}: {', '.join(selection.sources) or 'none'}",
             f"  library: {', '.join(map(str, analysis.options.library)) or 'none'}",
             f"  covariates: {', '.join(analysis.covariates) or 'none'}",
             f"  families: {analysis.design.n_families}",

@@ -85,6 +85,10 @@ class Question:
     #: Whether each task runs one of the methods.
     by_method: ClassVar[bool] = True
 
+    def applies(self, options: Options) -> bool:
+        """False if the options ask something else in its place."""
+        return True
+
     def tasks(self, options: Options, methods: list[str], planned: Analysis | None) -> list[Task]:
         """None if the options do not ask this question. `planned` is None if the maps come later."""
         raise NotImplementedError

@@ -15,9 +15,9 @@ from sidernipype.analysis.question import (
     Task,
     Values,
 )
+from sidernipype.analysis.registry import question_of
 from sidernipype.config.options import Options
-from sidernipype.evaluation.crossval import cross_scores
-from sidernipype.evaluation.permutations import null_scores, p_values
+from sidernipype.evaluation.permutations import p_values
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.regions import atlas_regions
 from sidernipype.learning.arrays import Array
@@ -46,17 +46,16 @@ class Regions(Question):
         lineup = analysis.lineup
         design = analysis.design_for(task.method)
         regions = _regions(analysis, matrix)
-        recipe, n = lineup.recipe(task.method), lineup.n_permutations(task.method)
-        scores, null = np.full(len(regions), np.nan), np.full(n, -np.inf)
+        question, n = question_of(analysis.options), lineup.n_permutations(task.method)
+        (scores, further), null = np.full((2, len(regions)), np.nan), np.full(n, -np.inf)
         for number, positions in enumerate(regions.values()):
             voxels = matrix.columns(positions, lineup.pools(task.method)).astype(float)
             if not voxels.any():
                 continue
             fold = Fold.on(design, voxels @ voxels.T, voxels.T)
-            scores[number] = cross_scores(fold, recipe, lineup.scheme.draw(fold))[0]
-            if n:
-                null = np.maximum(null, null_scores(fold, recipe, lineup.scheme, 0, n))
-        return {"scores": scores, "null": null}
+            scores[number], own, further[number] = question.in_region(fold, lineup, task.method, n)
+            null = np.maximum(null, own)
+        return {"scores": scores, "null": null, "further_p": further}
 
     def answer(self, analysis: Analysis, matrix: Matrix, results: Results) -> Answer:
         if analysis.has_features:
@@ -67,13 +66,14 @@ class Regions(Question):
         for method, (own,) in results[self.name].items():
             scores, tested = own["scores"], len(own["null"]) > 0
             p = np.where(np.isfinite(scores) & tested, p_values(scores, own["null"]), np.nan)
+            p = np.maximum(p, np.minimum(own["further_p"] * np.isfinite(scores).sum(), 1))
             table: Values = {
                 "method": method,
                 "region": list(regions),
                 "voxels": list(map(len, members)),
             }
             table |= {
-                "balanced_accuracy" if analysis.classes else "correlation": scores,
+                analysis.lineup.headline: scores,
                 "p_fwe": p,
             }
             tables.append(pd.DataFrame(table))

@@ -44,12 +44,8 @@ class Scores:
         analysis: Analysis,
         held: dict[str, HeldOut],
         design: Design | None = None,
-        forced_first: bool = False,
     ) -> None:
-        """design: of the maps that `held` is about; by default the target's labelled ones.
-
-        forced_first: the forced choice leads, where there is one.
-        """
+        """design: of the maps that `held` is about; by default the target's labelled ones."""
         self.analysis = analysis
         self.held = held
         self.design = design = design or analysis.design.labelled_target
@@ -67,7 +63,7 @@ class Scores:
                 m: statistics.ranking(design, held[m].decisions) for m in held if m not in scored
             },
         }
-        order = [FORCED_CHOICE] * forced_first + [*self.by_kind]
+        order = [FORCED_CHOICE] * (analysis.lineup.headline == FORCED_CHOICE) + [*self.by_kind]
         #: For each method, the kind of score that its interval and p-value belong to.
         self.leading = {m: next(kind for kind in order if m in self.by_kind[kind]) for m in held}
         self._compare = partial(statistics.compare, trials=statistics.independent_trials(design))
@@ -107,6 +103,7 @@ class Scores:
             "target": selection.target,
             "sources": ", ".join(selection.sources),
             "method": method,
+            "question": self.analysis.options.question,
             "headline": headline,
             "chance": chance_of(headline, design.n_classes),
             "ci_low": leading["low"],
@@ -154,7 +151,7 @@ class Scores:
             method: replace(own, decisions=own.decisions[:, rows], single=own.single[:, rows])
             for method, own in self.held.items()
         }
-        part = Scores(self.analysis, held, design, FORCED_CHOICE in self.leading.values())
+        part = Scores(self.analysis, held, design)
         ends = part.kinds[part.kinds["headline"]].set_index("method")
         return {
             method: part._values(method)

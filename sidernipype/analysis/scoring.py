@@ -1,9 +1,13 @@
 """What the questions that end in scores.tsv share: their tasks, their tables and some of their words."""
 
+from typing import ClassVar, NamedTuple
+
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray as Array
 
 from sidernipype.analysis.analysis import Analysis
+from sidernipype.analysis.lineup import Lineup
 from sidernipype.analysis.predictions import (
     confusion_table,
     prediction_table,
@@ -19,6 +23,7 @@ from sidernipype.datasets.holdouts import fold_values
 from sidernipype.evaluation.crossval import HeldOut
 from sidernipype.evaluation.permutations import Tested
 from sidernipype.learning.design import Design
+from sidernipype.learning.fold import Fold
 from sidernipype.utils.names import in_words
 
 _UNLIKE = (
@@ -27,11 +32,29 @@ _UNLIKE = (
 )
 
 
+class RegionScore(NamedTuple):
+    score: float
+    #: The scores under the permutations.
+    null: Array
+    #: The p-value of a further test that must pass too, if there is one.
+    further_p: float = 0.0
+
+
 class Scoring(Question):
     """Each task returns what one method predicted, as `held_out`."""
 
+    #: The `Options.question` that it answers.
+    answers: ClassVar[str]
+
+    def applies(self, options: Options) -> bool:
+        return options.question == self.answers
+
     def tasks(self, options: Options, methods: list[str], planned: Analysis | None) -> list[Task]:
         return [Task(method) for method in [*methods, "references"]]
+
+    def in_region(self, fold: Fold, lineup: Lineup, method: str, n: int) -> RegionScore:
+        """The same question for some of the voxels, with n permutations."""
+        raise NotImplementedError
 
     def gathered(
         self, analysis: Analysis, results: Results

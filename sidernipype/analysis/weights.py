@@ -36,21 +36,23 @@ class FinalFit(Question):
     def run(self, analysis: Analysis, matrix: Matrix, task: Task) -> Values:
         """Fit all labelled maps, adapting to nobody, and predict the unlabelled ones."""
         recipe = analysis.lineup.recipe(task.method)
-        everyone = recipe.restrict(analysis.fold(matrix, task.method))
+        scheme, design = analysis.lineup.scheme, analysis.design
+        everyone = scheme.whole(scheme.restrict(analysis.fold(matrix, task.method), recipe))
+        labelled, new = np.isin(everyone.rows, design.target_train), everyone.rows >= design.n_train
         plain, tuned = replace(everyone, adapt=False), recipe.tuned(everyone.take(everyone.train))
         params = tuned.params
         if "solver" in recipe.info.parameters and plain.targets.size <= _EXACT_UP_TO:
             tuned = tuned.fixing(**{"solver": "cvxopt"} | params)
         fit = predictor = tuned.fit(plain)
-        if analysis.options.adapt and not everyone.train.all():
+        if analysis.options.adapt and new.any():
             predictor = tuned.fit(everyone)
-        model, unlabelled = model_of(fit, plain), predictor.decisions[everyone.n_train :, :, 0]
+        model, unlabelled = model_of(fit, plain), predictor.decisions[new, :, 0]
         paths = analysis.maps.names[~analysis.maps.labelled]
         return {
             # Dual coefficients (maps, c), or voxel weights (V, c), or None if the fit is not linear.
             "model": model,
             "intercept": None if model is None else fit.intercept(plain),
-            "decisions": fit.decisions[plain.target_train, :, 0],
+            "decisions": fit.decisions[labelled, :, 0],
             "unlabelled": unlabelled,
             "predicted": dict(zip(paths, analysis.predictions(unlabelled).tolist())),
             "params": params,
@@ -64,7 +66,9 @@ class FinalFit(Question):
             if own[0]["model"] is not None
         }
         held = {
-            method: HeldOut(**own[0]["held_out"]) for method, own in results["validate"].items()
+            method: HeldOut(**own[0]["held_out"])
+            for name in ("validate", "transfer")
+            for method, own in results[name].items()
         }
         answer = pattern_answer(
             analysis, matrix, {m: fits[m]["decisions"] for m in fits if m in lineup.requested}
@@ -205,7 +209,7 @@ def _model_sidecars(
             "Covariates": list(analysis.covariates),
             "Space": sorted(set(maps.space) - {""}),
             "Statistic": next(filter(None, maps.statistic), None),
-            "TrainingSubjects": design.n_people,
+            "TrainingSubjects": analysis.lineup.scheme.whole(analysis.design).n_people,
             "CrossValidated": scores,
         }
         for intercept, mean in zip(

@@ -17,10 +17,18 @@ Group = TypeVar("Group", "Options", "Inputs", "Resources")
 
 def option(default: Any, help: str, metavar: str | None = None, **extra: Any) -> Any:
     """A field with its help text. `least` is a lower limit; `flags` are further spellings."""
-    metadata = {"help": help, "metavar": metavar, **extra}
+    metadata = {"default": default, "help": help, "metavar": metavar, **extra}
     if isinstance(default, list | dict):
         return field(default_factory=default.copy, metadata=metadata)
     return field(default=default, metadata=metadata)
+
+
+_FOR_NEW_PEOPLE = ("preset", "searchlight", "figures")
+#: The options that change what the scores answer. Each excludes the others, and those beside it.
+_EXCLUDES = {
+    "train_on": (*_FOR_NEW_PEOPLE, "source"),
+    "cross": (*_FOR_NEW_PEOPLE, "source"),
+}
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,12 @@ class Options:
     )
     source: list[str] = option(
         [], "the source experiments, in the input or in the dataset NAME", "[NAME:]TASK"
+    )
+    train_on: list[str] = option(
+        [], "train on these experiments alone, and test on the target", "[NAME:]TASK"
+    )
+    cross: bool = option(
+        False, "train on each experiment and test on each other that shares two conditions"
     )
     library: list[Path] = option(
         [], "datasets or tables to learn from, with any conditions; or a saved library", "PATH"
@@ -103,6 +117,21 @@ class Options:
             raise UsageError(
                 "--covariates none cannot stand beside a column. Give one or the other."
             )
+        given = {
+            spec.name
+            for spec in fields(self)
+            if getattr(self, spec.name) not in (spec.metadata["default"], "none")
+        }
+        for name in filter(given.__contains__, _EXCLUDES):
+            if other := sorted(given & {*_EXCLUDES, *_EXCLUDES[name]} - {name}):
+                raise UsageError(
+                    f"{flag(name)} cannot be combined with {flag(other[0])}. Drop one of the two."
+                )
+
+    @property
+    def question(self) -> str:
+        """What the scores answer, by the name of its option; `decode` is for new people of the target."""
+        return next((name for name in _EXCLUDES if getattr(self, name)), "decode")
 
     @property
     def masking(self) -> dict[str, Any]:
@@ -199,7 +228,7 @@ GROUPS = (Options, Inputs, Resources)
 #: The options of the first-level model.
 FIRST_LEVEL = ("confounds", "smoothing_fwhm", "per_trial")
 #: The options that decide which maps an analysis has, and what their labels are.
-SELECTING = ("task", "source", "conditions", "label_column", "label_type")
+SELECTING = ("task", "source", "train_on", "conditions", "label_column", "label_type")
 
 
 def flag(name: str) -> str:

@@ -75,7 +75,7 @@ def _read_study_file(path: Path, overrides: dict[str, Any]) -> Study:
         analyses.append((own, layered(Options, layers)))
     if any(other != inputs[0] for other in inputs):
         raise UsageError(f"In {path}, options that choose or make maps belong above all tables.")
-    if "task" in overrides:
+    if "task" in overrides and not analyses[0][1].cross:
         analyses = _only_targets(analyses)
     named = [(own.get("name") and str(own["name"]), options) for own, options in analyses]
     return Study(path, inputs[0], named, experiments)

@@ -19,7 +19,7 @@ from sidernipype.datasets.layouts import Layouts
 from sidernipype.datasets.library import features_for, is_saved, library_maps
 from sidernipype.datasets.making import assign_paths
 from sidernipype.datasets.maps import IDENTITY, MapTable
-from sidernipype.datasets.selection import Part, Selection, select
+from sidernipype.datasets.selection import Part, Selection, pairs_of, select
 from sidernipype.datasets.wanted import Wanted
 from sidernipype.utils.errors import DataError, UsageError, listing
 from sidernipype.utils.files import flatten
@@ -130,18 +130,33 @@ class Catalogue:
 
     def analyses(self) -> list[tuple[Selection, Options]]:
         planned = []
-        for name, options in self.study.analyses:
-            sources = list({part.name: part for part in map(self.part, options.source)}.values())
-            names = options.task or [
-                e for e in self.experiments() if e not in [s.name for s in sources]
-            ]
-            if not names:
-                raise UsageError("Every experiment is a source. Name the target with --task.")
-            for target in {part.name: part for part in map(self.part, names)}.values():
-                own_name = name and (name if len(names) == 1 else name + capitalized(target.name))
-                selection = select(target, sources, options, self.study.inputs, own_name)
-                planned.append((selection, replace(options, task=[target.name])))
+        for name, given in self.study.analyses:
+            targets = self._targets(given)
+            for target, options in targets:
+                sources = self._parts(options.train_on or options.source)
+                selection = select(target, sources, options, self.study.inputs)
+                if name:
+                    own = selection.name if given.cross else target.name * (len(targets) > 1)
+                    selection = replace(selection, name=name + capitalized(own))
+                planned.append((selection, options))
         return _distinct(planned)
+
+    def _parts(self, names: list[str]) -> list[Part]:
+        return list({part.name: part for part in map(self.part, names)}.values())
+
+    def _targets(self, options: Options) -> list[tuple[Part, Options]]:
+        """Each target that these options stand for, with options of its own."""
+        if options.cross:
+            further = [
+                f"{prefix}:{task}"
+                for prefix, place in self._extra.items()
+                for task in sorted(set(self._places[place].usable.experiment))
+            ]
+            return pairs_of(self._parts(options.task or self.experiments() + further), options)
+        sources = [part.name for part in self._parts(options.train_on or options.source)]
+        if not (names := options.task or [e for e in self.experiments() if e not in sources]):
+            raise UsageError("Every experiment is a source. Name the target with --task.")
+        return [(part, replace(options, task=[part.name])) for part in self._parts(names)]
 
     def library(self, options: Options) -> MapTable:
         """The maps that an analysis's library is still to be learned from."""
@@ -152,7 +167,9 @@ class Catalogue:
         """The input's maps that the participant level makes: of every condition, unless named."""
         inputs, options = self.study.inputs, self.study.analyses[0][1]
         named = (
-            [*options.task, *options.source] if options.task and not self.study.experiments else []
+            [*options.task, *options.source, *options.train_on]
+            if options.task and not self.study.experiments
+            else []
         )
         tables = [self.maps[[]]]
         for name in named or self.experiments():

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import permutations
 from typing import Any
 
 from sidernipype.config.options import Inputs, Options
@@ -14,7 +15,7 @@ from sidernipype.datasets.choosing import (
 from sidernipype.datasets.labels import assign_labels, rename_conditions
 from sidernipype.datasets.maps import MapTable
 from sidernipype.utils.errors import DataError, UsageError, listing, raise_together
-from sidernipype.utils.names import capitalized, match
+from sidernipype.utils.names import capitalized, match, match_all
 
 
 @dataclass(frozen=True)
@@ -63,20 +64,48 @@ class Part:
         return choose_statistic(self.maps, stat, theirs or conditions)
 
 
+def common_conditions(parts: list[Part], options: Options) -> list[str]:
+    """The first part's conditions that all the others have too. With --conditions, those among them."""
+    names = [
+        rename_conditions(p.maps, p.conditions or {}, p.name, options.conditions).usable.label
+        for p in parts
+    ]
+    common = options.conditions or list(parts[0].conditions or sorted(set(names[0]) - {""}))
+    for own in names:
+        common = [name for name in common if name in match_all(common, own)]
+    return common
+
+
+def _conditions_to_carry(target: Part, trained_on: list[Part], options: Options) -> list[str]:
+    common = common_conditions([target, *trained_on], options)
+    if len(common) < 2:
+        each = (
+            f"'{p.name}' has {listing(sorted(set(p.conditions or p.maps.condition)))}"
+            for p in [target, *trained_on]
+        )
+        raise DataError(
+            f"--train-on needs two conditions in common: {', and '.join(each)}. Give them the same "
+            "names in a study file."
+        )
+    # A dataset's conditions have to be chosen, unless there are just two.
+    return common if target.any_number or len(common) == 2 else []
+
+
 def check_problems(maps: MapTable) -> list[DataError]:
     pairs = zip(maps.usable.path, maps.usable.problem)
     return [DataError(f"{path} {problem}.") for path, problem in pairs if problem]
 
 
-def select(
-    target: Part, sources: list[Part], options: Options, inputs: Inputs, name: str | None = None
-) -> Selection:
+def select(target: Part, sources: list[Part], options: Options, inputs: Inputs) -> Selection:
     conditions = options.conditions or (
         [] if options.label_column else list(target.conditions or {})
     )
     taken = target.maps.found.isin([number for source in sources for number in source.maps.found])
     if taken.all():
-        raise UsageError(f"'{target.name}' cannot be its own source. Name another with --source.")
+        option = "--train-on" if options.train_on else "--source"
+        raise UsageError(f"'{target.name}' cannot be its own source. Name another with {option}.")
+    if options.train_on and not (options.conditions or options.label_column):
+        conditions = _conditions_to_carry(target, sources, options)
     tables: list[MapTable] = []
     for part in [replace(target, maps=target.maps[~taken]), *sources]:
         own = rename_conditions(
@@ -89,19 +118,41 @@ def select(
     maps, classes = assign_labels(maps, target.name, options, conditions, target.any_number)
     names = [source.name for source in sources]
     joined = "And".join(capitalized(source.split(":", 1)[-1]) for source in names)
-    name = name or target.name + (f"From{joined}" if sources else "")
+    link = "TrainedOn" if options.train_on else "From"
+    name = target.name + (link + joined if sources else "")
     return Selection(name, target.name, names, classes, choose_variant(maps))
+
+
+def pairs_of(parts: list[Part], options: Options) -> list[tuple[Part, Options]]:
+    """For --cross: each target, with the options that train on one other part."""
+    pairs = []
+    for target, other in permutations(parts, 2):
+        own = replace(options, task=[target.name], train_on=[other.name], cross=False)
+        if options.label_column:
+            pairs.append((target, own))
+        elif len(common := common_conditions([target, other], options)) > 1:
+            pairs.append((target, replace(own, conditions=common if options.conditions else [])))
+    if not pairs:
+        raise DataError(
+            f"--cross needs two experiments with two conditions in common, and {listing(p.name for p in parts)} "
+            "have none. Give their conditions the same names in a study file."
+        )
+    return pairs
+
+
+def listed_parts(maps: MapTable) -> dict[str, Part]:
+    maps = maps.assign(found=range(len(maps)))
+    return {name: Part(name, rows) for name, rows in maps.split("experiment").items()}
 
 
 def select_listed(maps: MapTable, options: Options) -> Selection:
     """For a workflow's lists: the experiments other than the target are its sources."""
-    maps = maps.assign(found=range(len(maps)))
-    parts = {name: Part(name, rows) for name, rows in maps.split("experiment").items()}
-    names = [match(name, parts) for name in options.task + options.source]
-    if None in names or len(options.task) > 1 or (len(parts) > 1 and not options.task):
+    parts, given = listed_parts(maps), options.train_on or options.source
+    others = [match(name, parts) for name in given]
+    targets = [match(name, parts) for name in options.task] or [n for n in parts if n not in others]
+    if None in others + targets or len(targets) != 1:
         raise UsageError(f"Set target to one of the experiments, which are {listing(parts)}.")
-    target = names[0] if options.task else next(iter(parts))
-    sources = names[len(options.task) :] or [name for name in parts if name != target]
-    selection = select(parts[target], [parts[name] for name in sources], options, Inputs())
+    sources = [parts[str(name)] for name in others or [n for n in parts if n not in targets]]
+    selection = select(parts[str(targets[0])], sources, options, Inputs())
     raise_together([*check_problems(selection.maps)])
     return selection

@@ -2,8 +2,10 @@
 
 from sidernipype.interfaces.library import FindLibrary, KeepLibrary, LearnLibrary
 from sidernipype.interfaces.maps import CollectMaps, ListMaps, MakeMaps, PlannedMaps
+from sidernipype.interfaces.pairs import DecodeEachPair
 from sidernipype.interfaces.preparing import EncodeCovariates, MaskMaps, ReadMaps
 from sidernipype.interfaces.questions import (
+    CrossDecode,
     CrossValidate,
     DecodeRegions,
     FitMethods,
@@ -19,7 +21,9 @@ from sidernipype.interfaces.results import ApplyModel, Publish, WeightsToNifti, 
 __all__ = [
     "ApplyModel",
     "CollectMaps",
+    "CrossDecode",
     "CrossValidate",
+    "DecodeEachPair",
     "DecodeRegions",
     "EncodeCovariates",
     "FindLibrary",

@@ -141,7 +141,7 @@ class PlannedMaps(Step):
 _FINDING = [name for name in names_of(Inputs) if name not in FIRST_LEVEL]
 
 
-class _CollectInputs(with_traits(Spec, option_traits(*SELECTING[1:], *_FINDING))):  # type: ignore[misc]
+class ListedInputs(Spec):
     in_files = Flat(
         AbsoluteFile,
         desc="the maps, or with features their tables; this list and the next six may be nested",
@@ -153,13 +153,27 @@ class _CollectInputs(with_traits(Spec, option_traits(*SELECTING[1:], *_FINDING))
     sessions = Flat(Name, desc="each map's session")
     runs = Flat(Name, desc="each map's run")
     covariates_file = AbsoluteFile(exists=True, desc="a table with a row for each subject")
+    options = traits.Dict(
+        traits.Str, usedefault=True, desc="options by their Python names, for the whole chain"
+    )
+
+
+def listed_maps_of(step: Step, values: dict[str, Any]) -> tuple[MapTable, Options]:
+    """The maps that a step's `ListedInputs` give, and its checked options."""
+    patterns = build(Inputs, values).features
+    values = {name: value for name, value in values.items() if name != "features"}
+    if finding := [name for name in values if name in names_of(Inputs)]:
+        raise UsageError(f"{listing(finding)} chooses among the maps of `input`, which is not set.")
+    options, lists = checked(Options, values), {name: step.given(name) for name in LISTS}
+    features = feature_query([] if options.reduce else patterns, Wanted.of([options]).columns)
+    return maps_from_lists(lists, step.given("covariates_file"), features), options
+
+
+class _CollectInputs(with_traits(ListedInputs, option_traits(*SELECTING[1:], *_FINDING))):  # type: ignore[misc]
     input = AbsolutePath(
         hash_files=False, desc="in place of the lists: a dataset, a table or a study file"
     )
     target = Name(desc="the target experiment; with lists, the others are its sources")
-    options = traits.Dict(
-        traits.Str, usedefault=True, desc="options by their Python names, for the whole chain"
-    )
 
 
 class CollectMaps(PlannedMaps):
@@ -171,25 +185,14 @@ class CollectMaps(PlannedMaps):
         loose, typed = dict(self.inputs.options), set_values(self.inputs, "option")
         typed |= {"task": target} if (target := self.given("target")) else {}
         if self.given("input") is None:
-            patterns = build(Inputs, loose | typed).features
+            maps, options = listed_maps_of(self, loose | typed)
             loose, typed = (
                 {k: v for k, v in own.items() if k != "features"} for own in (loose, typed)
             )
-            if finding := [name for name in (*loose, *typed) if name in names_of(Inputs)]:
-                raise UsageError(
-                    f"{listing(finding)} chooses among the maps of `input`, which is not set."
-                )
-            options, lists = (
-                checked(Options, loose | typed),
-                {name: self.given(name) for name in LISTS},
-            )
-            features = feature_query(
-                [] if options.reduce else patterns, Wanted.of([options]).columns
-            )
-            selection = select_listed(
-                maps_from_lists(lists, self.given("covariates_file"), features), options
-            )
-            return Handover(selection).given(loose, typed)
+            if options.cross:
+                raise UsageError("cross stands for several analyses. Use DecodeEachPair.")
+            return Handover(select_listed(maps, options)).given(loose, typed)
+
         plan = make_plan(load_study(self.inputs.input, **loose | typed), folder)
         if plan.jobs or len(plan.analyses) > 1:
             raise UsageError(

@@ -103,7 +103,9 @@ class MaskMaps(Step):
         }
 
 
-_ENCODING = [name for name in names_of(Options) if name not in (*SELECTING, "mask", "save_library")]
+_ENCODING = [
+    name for name in names_of(Options) if name not in (*SELECTING, "mask", "save_library", "cross")
+]
 
 
 class _EncodeInputs(with_traits(_ChainInputs, option_traits(*_ENCODING))):  # type: ignore[misc]

@@ -13,8 +13,10 @@ from sidernipype.analysis.lineup import requested_methods
 from sidernipype.analysis.preparing import prepare_matrix
 from sidernipype.analysis.question import Question, Task
 from sidernipype.analysis.regions import Regions
+from sidernipype.analysis.registry import question_of
 from sidernipype.analysis.results import Result, save_results
 from sidernipype.analysis.searchlight import Spheres
+from sidernipype.analysis.transfer import CrossDecoding
 from sidernipype.analysis.weights import FinalFit
 from sidernipype.images.matrix import Matrix
 from sidernipype.interfaces.base import Directory, File, Spec, Step, TraitedSpec, traits
@@ -100,6 +102,16 @@ class Ask(Step):
             raise UsageError("part counts from 0, and must be less than n_parts.")
         with opened(self.inputs, folder) as (handover, matrix):
             analysis, methods = self._analysis(handover)
+            if not self.question.applies(analysis.options):
+                others = (
+                    own
+                    for own in ASKED
+                    if type(own.question) is type(question_of(analysis.options))
+                )
+                raise UsageError(
+                    f"{type(self).__name__} is for other options than the analysis_file's. Use "
+                    f"{next(others).__name__}."
+                )
             results = [
                 Result.of(self.question, analysis, matrix, Task(method, *share))
                 for method in methods
@@ -145,6 +157,13 @@ class CrossValidate(Ask):
 
     question = CrossValidation()
     input_spec = _inputs("CrossValidate", question, *METHODS)
+
+
+class CrossDecode(Ask):
+    """Train on the experiments of `train_on`, which CollectMaps is given, and test on the target."""
+
+    question = CrossDecoding()
+    input_spec = _inputs("CrossDecode", question, *METHODS)
 
 
 class FitMethods(Ask):
@@ -206,6 +225,7 @@ class FitMSLEnsemble(Ask):
 #: The interfaces of all questions, in the order of their answers. Workflows ask each of them.
 ASKED: list[type[Ask]] = [
     CrossValidate,
+    CrossDecode,
     FitMethods,
     Permute,
     DecodeRegions,

@@ -21,7 +21,7 @@ from sidernipype.utils.files import write_bytes
 IMAGE_OUTPUTS = {"weight_maps": "weight", "models": "model", "patterns": "pattern"}
 
 
-class _Images(TraitedSpec):
+class Images(TraitedSpec):
     weight_maps = traits.List(
         File(exists=True), desc="each method's weights on standardised voxels"
     )
@@ -48,7 +48,7 @@ class _WeightsInputs(AnalysisInputs):
     )
 
 
-class _WeightsOutputs(_Images):
+class _WeightsOutputs(Images):
     outcome = Directory(
         exists=True, desc="all images, and the tables in outcome.json, for WriteReport"
     )
@@ -115,7 +115,7 @@ class _PublishInputs(Spec):
     output_dir = Directory(mandatory=True, nohash=True, desc="the output folder")
 
 
-class _PublishOutputs(_Images, _Tables):
+class _PublishOutputs(Images, _Tables):
     pass
 
 

@@ -79,6 +79,11 @@ class Design:
     def n_families(self) -> int:
         return len(np.unique(self.families[self.target_train]))
 
+    @property
+    def shares_families(self) -> bool:
+        """Whether anybody of the target, or a relative, is in a source too."""
+        return bool(np.isin(self.families[self.target_train], self.families[~self.target]).any())
+
     @cached_property
     def labelled_target(self) -> Self:
         """The design of the target's labelled maps alone."""

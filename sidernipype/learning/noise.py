@@ -3,8 +3,10 @@
 import numpy as np
 
 from sidernipype.learning.arrays import Array, Groups
+from sidernipype.learning.design import Design
 from sidernipype.learning.levels import Levels
-from sidernipype.learning.nuisance import basis_of, residuals
+from sidernipype.learning.nuisance import basis_of, fixed_effects, residuals
+from sidernipype.learning.solvers.ridge import Ridge
 
 #: Limits on the factor on the kernel. On real maps, the best factor falls from about 5 for
 #: a few dozen maps to about 1.5 for hundreds.
@@ -68,6 +70,16 @@ def noise_covariance(gram: Array, levels: Levels, slack: Array) -> tuple[Array, 
     between = noisiness(people.filled(people.filled(gram).T), people)
     scales, eye = (slack[:, None] * [within, within, between])[..., None], np.eye(len(gram))
     return levels.weigh(eye, scales), levels.weigh(eye, 1 / scales)
+
+
+def plain_ridge(gram: Array, design: Design, size: float) -> Ridge:
+    """A ridge with the design's covariates, which allows more error where the maps vary more.
+
+    size: the kernel's, over the variance within runs. No label is read.
+    """
+    variances = design.levels.variances(gram)
+    gram, slack = gram * size / variances[0], variances / variances[0]
+    return Ridge(gram, *noise_covariance(gram, design.levels, slack), fixed_effects(design))
 
 
 def _noise_within(gram: Array, people: Groups) -> Array:

@@ -145,7 +145,8 @@ class Prior:
         frame = self.frame
         if frame.fixed is None or frame.shared is None or frame.owners is None:
             return self._fixed_metric
-        kept = frame.shared[(frame.owners < 0) | np.isin(frame.owners, training)]
+        people = self.design.people
+        kept = frame.shared[(frame.owners < 0) | np.isin(people[frame.owners], people[training])]
         return self._metric(Summary.joined([frame.fixed, kept.summary()], len(frame.shift)))
 
     def kernel(self, metric: Metric, rows: Array) -> Array:

@@ -44,7 +44,7 @@ def _recognised(folder: Path) -> list[str]:
     """Where the manifest is lost: the files that have our names, for the analyses that were last run."""
     if not (analyses := _read_loosely(folder / _DESCRIPTION).get("Settings", {}).get("analyses")):
         return []
-    found = [folder / name for name in (*_GROUP_FILES, _DESCRIPTION)]
+    found = [folder / name for name in (*_GROUP_FILES, _DESCRIPTION, "group/cross.tsv")]
     for own in (folder / "group" / label for label in file_labels(analyses).values()):
         found += [
             p for p in own.rglob("*") if _TABLES_AND_FIGURES.fullmatch(str(p.relative_to(own)))

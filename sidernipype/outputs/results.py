@@ -82,10 +82,22 @@ def write_results(
                 write_bytes(own / f"{name}.tsv", to_tsv(table))
     for name, parts in (shared | {"maps": [_maps_table(found, selections)]}).items():
         write_bytes(folder / f"{name}.tsv", to_tsv(pd.concat(parts)))
+    if len(crossed := _cross_table(pd.concat(shared["scores"]))):
+        write_bytes(folder / "group" / "cross.tsv", to_tsv(crossed))
     write_bytes(folder / "report.html", render(sections).encode())
     options = {o.analysis.selection.name: asdict(o.analysis.options) for o in outcomes}
     write_json(folder / "dataset_description.json", description(settings | {"analyses": options}))
     return [f"{o.analysis.selection.name}: {caution}" for o in outcomes for caution in cautions(o)]
+
+
+def _cross_table(scores: pd.DataFrame) -> pd.DataFrame:
+    """For each method and training experiment, the score on each tested one. It needs several analyses."""
+    own = scores[scores["question"] == "train_on"].rename(columns={"sources": "trained_on"})
+    if own["analysis"].nunique() < 2:
+        return pd.DataFrame()
+    own["score"] = [row[row["headline"]] for row in own.to_dict("records")]
+    table = own.pivot_table("score", ["method", "trained_on"], "target", aggfunc="first")
+    return table.reset_index(allow_duplicates=True)
 
 
 def _maps_table(found: MapTable | None, selections: list[Selection]) -> pd.DataFrame:

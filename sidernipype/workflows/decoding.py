@@ -47,26 +47,27 @@ def _init_listed_wf(name: str, values: dict[str, Any]) -> Workflow:
     workflow, inputs = Workflow(name), [*LISTS, "covariates_file", "target"]
     inputnode = identity("inputnode", [*inputs, "mask_file"])
     outputnode = identity("outputnode", [*IMAGE_OUTPUTS, *TABLE_OUTPUTS])
-    collecting = selecting(options)
-    if features and not options.reduce:  # A column that an option names is no feature.
-        collecting |= {
-            "features": features,
-            "covariates": options.covariates,
-            "family": options.family,
-            "folds": options.fold_column,
-        }
-    collect = quick(interfaces.CollectMaps(options=collecting), "collect")
-    report = quick(interfaces.WriteReport(), "report")
-    mask, weights = add_analysis(workflow, collect, options, Budget.of(Resources(nprocs=1)))
+    report, budget = quick(interfaces.WriteReport(), "report"), Budget.of(Resources(nprocs=1))
+    if options.cross:
+        step = interfaces.DecodeEachPair(options=asdict(options) | {"features": features})
+        collect = mask = weights = JobNode(step, "pairs", "cross-decoding")
+        inputs.remove("target")
+    else:
+        collecting = selecting(options)
+        if features and not options.reduce:  # A column that an option names is no feature.
+            named = {name: getattr(options, name) for name in ("covariates", "family")}
+            collecting |= named | {"features": features, "folds": options.fold_column}
+        collect = quick(interfaces.CollectMaps(options=collecting), "collect")
+        mask, weights = add_analysis(workflow, collect, options, budget)
     if not all(map(is_saved, options.library)):
         excluded = list(Wanted.of([options]).columns)
         find = interfaces.FindLibrary(library=options.library, features=features, excluded=excluded)
-        learn = add_library(workflow, "library", find, options, Budget.of(Resources(nprocs=1)))
+        learn = add_library(workflow, "library", find, options, budget)
         workflow.connect(learn, "library_file", mask, "library_file")
     workflow.connect([
         (inputnode, collect, [(field, field) for field in inputs]),
         (inputnode, mask, [("mask_file", "mask_file")]),
-        (weights, report, [("outcome", "outcomes")]),
+        (weights, report, [("outcomes" if options.cross else "outcome", "outcomes")]),
         (weights, outputnode, [(field, field) for field in IMAGE_OUTPUTS]),
         (report, outputnode, [(field, field) for field in TABLE_OUTPUTS]),
     ])  # fmt: skip
@@ -134,7 +135,7 @@ def _steps(options: Options, planned: Analysis | None) -> Iterator[tuple[Ask, st
     methods = planned.lineup.requested if planned else requested_methods(options)
     for interface in ASKED:
         question = interface.question
-        for task in question.tasks(options, methods, planned):
+        for task in question.tasks(options, methods, planned) if question.applies(options) else ():
             if interface is interfaces.FitMethods and task.method in _FITS:
                 step = _FITS[task.method]()
             else:

@@ -18,7 +18,7 @@ def cautions(outcome: Outcome) -> Iterator[str]:
         yield f"Too few {cause} for p < 0.05: the smallest reachable p is {row['smallest_p']:.2g}."
     yield from _about_subjects(analysis)
     ignoring = [name for name in analysis.lineup.requested if name.startswith("msl")]
-    if ignoring and analysis.selection.sources:
+    if ignoring and analysis.lineup.has_sources:
         yield f"MSL takes no sources: {in_words(ignoring)} used the target alone."
     yield from outcome.answer.cautions
     if n := int((~analysis.maps.labelled).sum()):

@@ -131,7 +131,11 @@ class Section:
             maps.label if self.selection.conditions else maps.label.mask(maps.labelled, "a number")
         )
         keys = {
-            "role": np.where(maps.source == "", "target", "source"),
+            "role": np.where(
+                maps.source == "",
+                "target",
+                "training" if self.analysis.options.train_on else "source",
+            ),
             "label": labels.fillna("unlabelled"),
         }
         groups = maps.frame.assign(**keys).groupby(
@@ -202,10 +206,24 @@ def _transfers(sections: list[Section]) -> dict[str, pd.DataFrame]:
     cells = [
         (" + ".join(s.selection.sources) or "none", s.selection.target, s.wording.score(method))
         for s in sections
-        if method in s.outcome.methods
+        if method in s.outcome.methods and s.analysis.options.question == "decode"
     ]
-    table = pd.DataFrame(cells).pivot_table(index=0, columns=1, values=2)
-    return {method: table} if any(s.selection.sources for s in sections) else {}
+    if all(sources == "none" for sources, _, _ in cells):
+        return {}
+    return {method: pd.DataFrame(cells).pivot_table(index=0, columns=1, values=2)}
+
+
+def _crossed(sections: list[Section]) -> pd.DataFrame:
+    """For each training experiment (rows) and tested one (columns), the score in words."""
+    cells: dict[str, dict[str, str]] = defaultdict(dict)
+    for own in (section for section in sections if section.analysis.options.train_on):
+        row, trained_on = own.wording.rows[own.lead], " + ".join(own.selection.sources)
+        cells[own.selection.target][trained_on] = (
+            f"{own.show(own.wording.score(own.lead))} ({own.show(row['ci_low'])} to {own.show(row['ci_high'])})"
+            + f", p = {row['p_value']:.2g}" * bool(row["permutations"])
+        )
+    table = pd.DataFrame(cells).sort_index().sort_index(axis=1).fillna("")
+    return table.reset_index(names="trained on", allow_duplicates=True)
 
 
 def render(sections: list[Section]) -> str:
@@ -218,13 +236,17 @@ def render(sections: list[Section]) -> str:
     environment.filters |= {"cell": _cell, "heading": lambda name: name.replace("_", " ")}
     answer, several = sections[0].wording.answer(), {}
     if len(sections) > 1:
-        several = {"overview": _overview(sections), "transfers": _transfers(sections)}
+        several = {
+            "overview": _overview(sections),
+            "transfers": _transfers(sections),
+            "crossed": _crossed(sections),
+        }
         worst, *_, best = sorted(sections, key=lambda s: s.wording.score(s.lead))
         tested = [
             row["p_value"] for s in sections if (row := s.wording.rows[s.lead])["permutations"]
         ]
         answer = (
-            f"In people whose labels were not seen, the {len(sections)} analyses scored from "
+            f"On maps whose labels were not seen, the {len(sections)} analyses scored from "
             f"{worst.show(worst.wording.score(worst.lead))} ({worst.name}) to "
             f"{best.show(best.wording.score(best.lead))} ({best.name})"
             + f"; {sum(p <= 0.05 for p in tested)} of them are above chance at an uncorrected p ≤ 0.05"

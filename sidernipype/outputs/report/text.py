@@ -175,7 +175,9 @@ class Wording:
         what = in_words(selection.conditions or [options.label_column])
         unit = "feature" if analysis.has_features else "location"
         sources = (
-            f", with {in_words(selection.sources)} as source data" if selection.sources else ""
+            f", with {in_words(selection.sources)} as source data"
+            if analysis.lineup.has_sources
+            else ""
         )
         yield (
             f"We decoded {what} from {row['n_maps']} maps of {row['n_subjects']} subjects in the "
