@@ -90,6 +90,8 @@ class Method:
     calibrated: bool = False
     #: Its linear kernel is that of the fold's prior, which has the library unless sources are ignored.
     has_prior: bool = False
+    #: Within a person, `personal` takes its place, and borrows unless sources are ignored.
+    personal: bool = False
     #: For a parameter whose candidates are in other units: that unit, given the number of maps.
     units: dict[str, Callable[[int], float]] = field(default_factory=dict)
     protocol: Protocol = SIDER_PROTOCOL

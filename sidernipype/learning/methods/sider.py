@@ -221,6 +221,7 @@ METHOD = Method(
     blind=True,
     calibrated=True,
     has_prior=True,
+    personal=True,
     # Algorithm 1 has no read-out, and the paper searches λ = λ̃ (n − 1)².
     published={
         "calibrated": False,
