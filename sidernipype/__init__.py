@@ -14,7 +14,7 @@ _EXPORTS = {
     "MSLEnsemble": "learning.estimators",
     "hsic": "learning.dependence",
     "mmd": "learning.dependence",
-    "apply_model": "images.model",
+    "apply_model": "images.applying",
     "write_examples": "cli.examples",
     "run_study": "workflows.run",
     "UserError": "utils.errors",

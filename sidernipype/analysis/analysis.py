@@ -10,9 +10,10 @@ import pandas as pd
 from sidernipype.analysis.encoding import check_confounding, encode_design
 from sidernipype.analysis.folds import check_whole_people
 from sidernipype.analysis.lineup import Lineup
+from sidernipype.analysis.models import check_models
 from sidernipype.analysis.preparing import gram_matrix, prior_of
 from sidernipype.config.options import Options
-from sidernipype.datasets.checks import check_people
+from sidernipype.datasets.checks import check_labels, check_people
 from sidernipype.datasets.covariates import covariate_table
 from sidernipype.datasets.features import read_features
 from sidernipype.datasets.maps import MapTable
@@ -39,11 +40,15 @@ class Analysis:
 
     def checked(self) -> Self:
         """Itself, unless its maps cannot give a meaningful score or its options do not fit them."""
-        check_people(
-            self.selection, self.design.labelled_target.families, self.options.folds is not None
-        )
-        if self.options.fold_column:
-            check_whole_people(self.maps, self.design, self.options)
+        options = self.options
+        if not (options.within_subject or options.weights):
+            check_people(
+                self.selection, self.design.labelled_target.families, options.folds is not None
+            )
+        if options.fold_column and not options.within_subject:
+            check_whole_people(self.maps, self.design, options)
+        check_labels(self.selection)
+        check_models(self.selection, options)
         check_confounding(self.selection, self.design, self.covariates, self.options)
         self._check_anatomy()
         self.lineup.check_library()

@@ -17,6 +17,7 @@ from sidernipype.analysis.scoring import (
     holding_out,
     relabelling,
     score_answer,
+    unlabelled_of,
 )
 from sidernipype.config.options import Options
 from sidernipype.evaluation.crossval import HeldOut, cross_scores, cross_validate, mean_score
@@ -79,7 +80,11 @@ class CrossValidation(Scoring):
             notes=list(self._notes(analysis)),
             methods=list(self._methods(analysis, tests.get(next(iter(held)), Tested()))),
         )
-        return score_answer(scores, tests, results) | fit_answer(scores, helped) | answer
+        return (
+            score_answer(scores, tests, unlabelled_of(results))
+            | fit_answer(scores, helped)
+            | answer
+        )
 
     def _notes(self, analysis: Analysis) -> Iterator[str]:
         design, scheme = analysis.design, analysis.lineup.scheme

@@ -27,6 +27,7 @@ def encode_design(
     """maps: in the order of `Selection.used`. classes: by number; none if a number is predicted."""
     labels, people = maps.label[maps.labelled], codes_of(maps.people)
     sites = (codes_of(column) for _, column in _groupings(maps, covariates, options).items())
+    values = fold_values(maps, options) if options.fold_column else [""] * len(maps)
     return Design.of(
         labels.map(classes.index).to_numpy(int) if classes else labels.to_numpy(float),
         len(classes) or None,
@@ -35,7 +36,7 @@ def encode_design(
         experiments=codes_of(maps.source),
         runs=codes_of(maps.session + "/" + maps.run),
         sites=group_codes(np.zeros(len(maps), int), *sites),
-        strata=codes_of(fold_values(maps, options) if options.fold_column else [""] * len(maps)),
+        strata=people if options.within_subject else codes_of(values),
         target=(maps.source == "").to_numpy(bool),
         covariates=encode(covariates, len(labels)).to_numpy(float),
         preset=PRESETS[options.preset],
@@ -50,7 +51,7 @@ def _groupings(maps: MapTable, covariates: pd.DataFrame, options: Options) -> pd
         name for name in categories if known[name].groupby(maps.people).nunique().max() == 1
     ]
     table = site_table(maps, options.label_column).assign(**covariates[constant])
-    if options.fold_column:
+    if options.fold_column and not options.within_subject:
         table[maps.find_column(options.fold_column, "--folds")] = fold_values(maps, options)
     return table
 

@@ -70,7 +70,7 @@ def learn_library(maps: MapTable, options: Options, folder: Path, n_threads: int
     if tables:
         joined = _joined(tables).loc[maps.frame.index]
         values, about["features"] = joined.fillna(0).to_numpy(np.float32, copy=True), list(joined)
-    about |= identities(maps, options) | {"digests": _digests(maps, store)}
+    about |= identities(maps, options) | {"digests": list(map(store.digest, maps.files))}
     conditions = np.where(maps.label == "", -1, codes_of(maps.label))
     design = codes_of(experiments), codes_of(maps.people), codes_of(maps.session + "/" + maps.run)
     return Library.of(values, *design, conditions, bool(tables), about)
@@ -106,12 +106,6 @@ def _joined(tables: list[pd.DataFrame]) -> pd.DataFrame:
         names = [spelled.setdefault(tight(name), name) for name in table]
         tables[number] = table.set_axis(names, axis=1) if len(set(names)) == len(names) else table
     return pd.concat(tables)
-
-
-def _digests(maps: MapTable, store: Store) -> list[str]:
-    """Empty for a map that could equal another by chance."""
-    digests = (store.records[file].digest for file in maps.files)
-    return ["".join(f"{part:08x}" for part in own) * (len(own) > 1) for own in digests]
 
 
 def libraries_of(
@@ -185,7 +179,7 @@ def owners_in(
     if not (theirs := library.about.get("people")):
         return None
     ours, digests = (
-        identities(maps, options) | {"digests": _digests(maps, store)},
+        identities(maps, options) | {"digests": list(map(store.digest, maps.files))},
         library.about["digests"],
     )
     owners = np.full(len(theirs), STRANGER)

@@ -11,12 +11,14 @@ import pandas as pd
 from sidernipype.analysis.folds import check_training, people_by_value
 from sidernipype.config.options import Options
 from sidernipype.config.presets import DEFAULT, PRESETS, Preset
+from sidernipype.datasets.holdouts import held_together, without_undecodable
 from sidernipype.datasets.library import is_saved
 from sidernipype.datasets.selection import Selection
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.splitters import Scheme
 from sidernipype.evaluation.statistics import FORCED_CHOICE
 from sidernipype.evaluation.transfer import Transfer
+from sidernipype.learning.arrays import Array
 from sidernipype.learning.design import Design
 from sidernipype.learning.method import MSL_PROTOCOL
 from sidernipype.learning.registry import METHODS, REFERENCES
@@ -53,14 +55,17 @@ class Lineup:
     @cached_property
     def requested(self) -> list[str]:
         """The methods that were asked for; of `all`, those that apply."""
-        return list(filter(self.runs, requested_methods(self.options)))
+        return (
+            [] if self.options.weights else list(filter(self.runs, requested_methods(self.options)))
+        )
 
     @cached_property
     def references(self) -> list[str]:
         """The methods that always stand beside them."""
-        wanted = [
-            r for r in REFERENCES if r != "sider-alone" or self.has_sources or self.options.library
-        ]
+        if self.options.weights:
+            return []
+        is_helped = self.has_sources or self.options.library or self.options.within_subject
+        wanted = [name for name in REFERENCES if name != "sider-alone" or is_helped]
         return [name for name in wanted if name not in self.requested and not self._obstacle(name)]
 
     @property
@@ -100,6 +105,8 @@ class Lineup:
 
     def compares(self, method: str, rival: str) -> bool:
         """Each requested method is set against the references, and the MSL paper's against each other."""
+        if self.options.weights:
+            return True
         return method in self.requested and (
             rival in REFERENCES
             or METHODS[method].protocol == METHODS[rival].protocol == MSL_PROTOCOL
@@ -127,21 +134,37 @@ class Lineup:
         params = method_params(self.options)[method]
         if not self.design.n_classes and params.get("loss", "square") not in ("square", "auto"):
             raise UsageError(f"--param {method}.loss: a number is predicted with the square loss.")
+        is_personal = self.options.within_subject and METHODS[method].personal
+        if unused := [
+            name for name in params if is_personal and name not in ("C", "kernel", "gamma")
+        ]:
+            raise UsageError(
+                f"--param {method}.{unused[0]} has no part in --within-subject. Drop it."
+            )
         usual = METHODS[method].protocol.search if self.preset(method).follows_papers else "none"
         return Recipe(method, params, self.options.search or usual, self.options.random_seed)
+
+    @property
+    def n_draws(self) -> int:
+        """The number of permutations, wherever they are quick."""
+        return (
+            DEFAULT_PERMUTATIONS if self.options.permutations is None else self.options.permutations
+        )
 
     def n_permutations(self, method: str) -> int:
         if method not in self.requested:
             return 0
-        if self.options.permutations is not None:
-            return self.options.permutations
         is_quick = self.options.train_on or self.recipe(method).is_batched
-        return DEFAULT_PERMUTATIONS if is_quick else 0
+        return self.n_draws if is_quick or self.options.permutations else 0
 
     @cached_property
     def scheme(self) -> Scheme:
         """The folds, which all methods share."""
         options, design = self.options, self.design
+        if options.weights:
+            return Scheme(1, 1, options.random_seed)
+        if options.within_subject:
+            return Scheme(self.runs_apart[0].max() + 1, 1, options.random_seed)
         if options.fold_column:
             people = people_by_value(self.selection.used, design)
             scheme = Scheme(len(people), 1, options.random_seed, people)
@@ -155,6 +178,18 @@ class Lineup:
         elif scheme.fixed:
             check_training(design, scheme, f"--folds {options.folds}")
         return scheme
+
+    @cached_property
+    def runs_apart(self) -> list[Array]:
+        """For --within-subject: codes of the maps that are held out together, and relabelled together."""
+        maps = self.selection.labelled_target
+        if len(without_undecodable(maps, self.selection.conditions, self.options).usable) < len(
+            maps
+        ):
+            raise UsageError(
+                "With these folds, some subjects must be left out. Give folds to CollectMaps."
+            )
+        return [own.to_numpy() for own in held_together(maps, self.options)]
 
     def _dealt(self) -> Scheme:
         folds, own = self.options.folds, self.design.labelled_target
@@ -186,6 +221,8 @@ class Lineup:
         own = (
             Transfer().whole(self.design) if self.options.train_on else self.design
         ).labelled_target
+        if self.options.within_subject:
+            return "" if method.batched else "it is for decoding across people. Use sider or svm"
         if method.sources == "required" and not self.has_sources:
             return "it needs a source. Add --source"
         if not own.n_classes and not method.regresses:

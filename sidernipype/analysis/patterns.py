@@ -40,7 +40,7 @@ def pattern_answer(analysis: Analysis, matrix: Matrix, decisions: dict[str, Arra
     for method, own in decisions.items():
         pattern = forward_pattern(matrix.blocks(target_only=True), own, design)
         images.append(Statmap(method, "pattern", _PATTERN, pattern))
-        if n := analysis.lineup.n_permutations(method):
+        if design.n_families > 1 and (n := analysis.lineup.n_permutations(method)):
             images.append(Statmap(method, "patternp", _PATTERN_P, test_voxels(n)))
             for values, p, sides in zip(pattern.T, test_voxels(n).T, analysis.contrasts):
                 found.append(

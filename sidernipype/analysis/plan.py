@@ -3,7 +3,7 @@
 import os
 import re
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ from sidernipype.analysis.first_level_options import (
     with_earlier_options,
 )
 from sidernipype.analysis.lineup import method_params, requested_methods
+from sidernipype.analysis.models import model_features, with_model_labels
 from sidernipype.config.options import Inputs, Options
 from sidernipype.config.resources import memory_needed
 from sidernipype.config.study import Study
@@ -57,7 +58,9 @@ class Plan:
             inputs.bids_filter_file,
         ]
         given += [e.path for e in self.study.experiments.values()]
-        given += [path for o in options for path in (o.mask, o.reduce, *o.atlas, *o.library)]
+        given += [
+            path for o in options for path in (o.mask, o.reduce, *o.atlas, *o.library, *o.weights)
+        ]
         return [*filter(None, given), *set(self.maps.path[self.maps.job.isna()])]
 
     def disk_needed(self) -> int:
@@ -97,6 +100,13 @@ def make_plan(study: Study, output_dir: Path, level: str = "group", thorough: bo
     """`thorough` also checks each finished map's header. A real run finds such faults when it reads the maps."""
     for _, options in study.analyses:
         method_params(options)
+    if features := model_features([options for _, options in study.analyses]):
+        study = replace(
+            study, inputs=replace(study.inputs, features=study.inputs.features or features)
+        )
+    study = replace(
+        study, analyses=[(name, with_model_labels(own)) for name, own in study.analyses]
+    )
     given = study.inputs
     if level == "group":
         study = with_earlier_options(study, output_dir)
@@ -180,7 +190,7 @@ def describe(plan: Plan) -> str:
     elif not plan.analyses:
         lines.append("All maps exist already.")
     for analysis in plan.analyses:
-        selection, scheme = analysis.selection, analysis.lineup.scheme
+        selection, lineup, scheme = analysis.selection, analysis.lineup, analysis.lineup.scheme
         lines += [
             f"Would run {selection.name}: {' / '.join(selection.conditions) or analysis.options.label_column}"
             f" in {analysis.design.n_people} subjects, {len(analysis.maps)} maps",
@@ -188,9 +198,9 @@ def describe(plan: Plan) -> str:
             f"  library: {', '.join(map(str, analysis.options.library)) or 'none'}",
             f"  covariates: {', '.join(analysis.covariates) or 'none'}",
             f"  families: {analysis.design.n_families}",
-            f"  methods: {', '.join(analysis.lineup.methods)}",
+            f"  methods: {', '.join(analysis.lineup.methods or map(str, analysis.options.weights))}",
             f"  {scheme.n_folds} folds × {scheme.repeats} repeats, "
-            f"{max(map(analysis.lineup.n_permutations, analysis.lineup.requested))} permutations",
+            f"{max(map(lineup.n_permutations, lineup.requested), default=lineup.n_draws)} permutations",
             *_left_out(selection.maps),
         ]
     return "\n".join(lines if plan.analyses else lines + _left_out(plan.found))

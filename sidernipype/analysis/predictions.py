@@ -8,7 +8,7 @@ from sklearn.metrics import confusion_matrix
 
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.evaluation.crossval import HeldOut
-from sidernipype.evaluation.statistics import mean_correlation
+from sidernipype.evaluation.statistics import FORCED_CHOICE, choices_by_person, mean_correlation
 from sidernipype.learning.arrays import Array, decide, one_hot
 from sidernipype.learning.probabilities import likelihood_factor, probabilities
 
@@ -32,6 +32,8 @@ def prediction_table(
             probabilities(factors * decisions).max(axis=1) if classes else np.nan
         )
         columns |= {f"decision_{name}": own for name, own in zip(classes, decisions.T)}
+        if not held[columns["method"]].has_threshold:
+            columns["predicted"] = np.nan
         parts.append(maps.iloc[rows].assign(analysis=analysis.selection.name, **columns))
 
     for method, own in held.items():
@@ -52,6 +54,9 @@ def prediction_table(
         if len(new := unlabelled.get(method, np.empty(0))):
             known = own.decisions if analysis.options.adapt else own.single
             factor = _factor(analysis, own, known[0], np.ones(n, bool))
+            # Within people, the held-out decisions are of other models. Finished models hold nothing out.
+            if analysis.options.within_subject or analysis.options.weights:
+                factor = np.nan
             add(slice(-len(new), None), new, factor, method=method, repeat="", fold="")
     each = [f"decision_{name}" for name in classes if len(classes) > 2]
     numbered = ["map"] * bool(maps["map"].any())
@@ -81,15 +86,22 @@ def confusion_table(analysis: Analysis, held: dict[str, HeldOut]) -> pd.DataFram
     return pd.DataFrame(rows, columns=["method", "condition", *names])
 
 
-def subject_table(analysis: Analysis, decisions: dict[str, Array]) -> pd.DataFrame:
-    """Subjects by methods: the accuracy when held out, or the mean absolute error."""
-    design, by_map = analysis.design.labelled_target, {}
+def subject_table(
+    analysis: Analysis, decisions: dict[str, Array], headlines: dict[str, str]
+) -> pd.DataFrame:
+    """Subjects by methods: the accuracy when held out, or the mean absolute error.
+
+    headlines: where a method's is the forced choice, so is each subject's score.
+    """
+    design, columns = analysis.design.labelled_target, {}
     for method, own in decisions.items():
+        if headlines.get(method) == FORCED_CHOICE:
+            columns[method] = choices_by_person(design, own)
+            continue
         predicted = decide(own.transpose(1, 2, 0), design.n_classes)
         found = predicted == design.labels if design.n_classes else abs(predicted - design.labels)
-        by_map[method] = found.mean(axis=1)
-    table = pd.DataFrame(by_map).groupby(design.people).mean()
-    return table.set_axis(analysis.subject_names.rename("subject")).reset_index()
+        columns[method] = pd.Series(found.mean(axis=1)).groupby(design.people).mean()
+    return pd.DataFrame({"subject": analysis.subject_names} | columns).reset_index(drop=True)
 
 
 def subject_weights(

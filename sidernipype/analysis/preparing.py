@@ -11,14 +11,16 @@ import numpy as np
 import pandas as pd
 
 from sidernipype.analysis.library import check_space, directions_on, libraries_of, owners_in
+from sidernipype.analysis.models import without_trained
 from sidernipype.config.options import Options
 from sidernipype.config.presets import PRESETS
 from sidernipype.datasets.covariates import site_table
+from sidernipype.datasets.holdouts import without_undecodable
 from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.selection import Selection
 from sidernipype.images.grids import Features
 from sidernipype.images.mask import Mask
-from sidernipype.images.masking import mask_maps
+from sidernipype.images.masking import mask_maps, without_empty
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.reducing import Reducer
 from sidernipype.images.store import Store, read_maps
@@ -57,6 +59,9 @@ def prepare_matrix(
     preset = PRESETS[options.preset]
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         store = store or read_maps(selection.used.files, Path(scratch, "maps"), n_threads)
+        selection = without_trained(without_empty(selection, store), store, options)
+        maps = without_undecodable(selection.maps, selection.conditions, options)
+        selection = replace(selection, maps=maps)
         selection, matrix = mask_maps(selection, store, folder, options.mask, preset, n_threads)
         matrix = _reduced(matrix, selection.used, options.reduce) if options.reduce else matrix
         query = selection.used.features.iloc[0]
@@ -66,7 +71,9 @@ def prepare_matrix(
             check_space(own, selection.used, spaces, name)
             owners = owners_in(own, selection.used, store, options, name)
             matched.append((own, directions_on(own, matrix.mask, name), owners))
-    matrix.library = _counts(matched)
+    matrix.library, matrix.digests = _counts(matched), list(map(store.digest, selection.used.files))
+    theirs = {own for library, _, _ in matched for own in library.about.get("digests", [])}
+    matrix.digests += sorted(theirs - set(matrix.digests))
     _write_frame(matrix, matched)
     products = _products(matrix, False, n_threads)
     if preset.pools_experiments and selection.sources:

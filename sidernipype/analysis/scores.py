@@ -72,14 +72,18 @@ class Scores:
         """The method's leading score."""
         return self.by_kind[self.leading[method]][method].value
 
+    def headline(self, method: str) -> str:
+        """The column that has it."""
+        return self.own if self.leading[method] == self.single else self.leading[method]
+
     @cached_property
     def kinds(self) -> pd.DataFrame:
         """A row for each kind of score and method, with the interval."""
-        rows = []
+        rows, fitted = [], not self.analysis.options.weights
         for group in ([self.own, self.single], [FORCED_CHOICE], ["auc"]):
             scores = {(kind, m): score for kind in group for m, score in self.by_kind[kind].items()}
             for (kind, method), ends in zip(
-                scores, statistics.intervals(self.design, [*scores.values()])
+                scores, statistics.intervals(self.design, [*scores.values()], fitted)
             ):
                 is_headline = kind == self.leading[method]
                 rows.append((kind, method, scores[kind, method].value, *ends, is_headline))
@@ -94,7 +98,7 @@ class Scores:
     def _row(self, method: str) -> dict[str, Any]:
         selection, design, held = self.analysis.selection, self.design, self.held[method]
         leading = self.kinds[self.kinds["headline"]].set_index("method").loc[method]
-        headline = self.own if leading["kind"] == self.single else leading["kind"]
+        headline = self.headline(method)
         dependence = np.mean([explained_share(own, design.people) for own in held.decisions])
         by_repeat = statistics.SCORES[headline](design, held.decisions.transpose(1, 2, 0))
         return self._further_scores(held) | {
@@ -122,10 +126,12 @@ class Scores:
             row = {"accuracy": np.mean(predicted == labels)}
             row["auc"] = statistics.auc(self.design, held.decisions)
             return row if held.has_threshold else {}
-        row = {
-            "r2": r2_score(labels, predicted),
-            "mean_absolute_error": mean_absolute_error(labels, predicted),
-        }
+        row = {"mean_absolute_error": mean_absolute_error(labels, predicted)}
+        if (
+            self.analysis.options.within_subject
+        ):  # The rest would only show that each person's mean was learned.
+            return row
+        row = {"r2": r2_score(labels, predicted)} | row
         return (row if held.has_threshold else {}) | self._correlations_by_level(predicted)
 
     def _correlations_by_level(self, predicted: Array) -> dict[str, float]:
@@ -144,8 +150,9 @@ class Scores:
         }
 
     def within(self, rows: Array) -> dict[str, dict[str, float]]:
-        """By method, its scores on some of the maps. They have none if their labels are all the same."""
-        if not np.ptp((design := self.design.take(rows)).labels):
+        """By method, its scores on some of the maps. There are none unless a stratum's labels differ."""
+        design = self.design.take(rows)
+        if pd.Series(design.labels[:, 0]).groupby(design.strata).nunique().max() < 2:
             return {method: {} for method in self.held}
         held = {
             method: replace(own, decisions=own.decisions[:, rows], single=own.single[:, rows])

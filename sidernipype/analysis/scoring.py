@@ -22,6 +22,7 @@ from sidernipype.config.options import Options
 from sidernipype.datasets.holdouts import fold_values
 from sidernipype.evaluation.crossval import HeldOut
 from sidernipype.evaluation.permutations import Tested
+from sidernipype.evaluation.statistics import FORCED_CHOICE
 from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fold
 from sidernipype.utils.names import in_words
@@ -67,18 +68,27 @@ class Scoring(Question):
         return ran, {method: HeldOut(**values["held_out"]) for method, values in ran.items()}
 
 
-def score_answer(scores: Scores, tests: dict[str, Tested], results: Results) -> Answer:
-    """The scores, and the tables by map, by condition and by subject."""
+def unlabelled_of(results: Results) -> dict[str, Array]:
+    """By method, the final fit's decisions on the unlabelled maps."""
+    return {method: own[0]["unlabelled"] for method, own in results[FinalFit.name].items()}
+
+
+def score_answer(scores: Scores, tests: dict[str, Tested], finals: dict[str, Array]) -> Answer:
+    """The scores, and the tables by map, by condition and by subject. finals: for the unlabelled maps."""
     analysis, held = scores.analysis, scores.held
-    finals = {method: own[0]["unlabelled"] for method, own in results[FinalFit.name].items()}
+    headlines = {method: scores.headline(method) for method in held}
+    decided = {method: own for method, own in held.items() if own.has_threshold}
+    by_person = {
+        m: own.decisions for m, own in held.items() if m in decided or headlines[m] == FORCED_CHOICE
+    }
     tables = {
         "scores": scores.table(tests),
         "predictions": prediction_table(analysis, held, finals),
         "comparisons": scores.comparisons(),
-        "confusion": confusion_table(analysis, held),
-        "subjects": subject_table(analysis, {m: own.decisions for m, own in held.items()}),
+        "confusion": confusion_table(analysis, decided),
+        "subjects": subject_table(analysis, by_person, headlines),
     }
-    single = subject_table(analysis, {method: own.single for method, own in held.items()})
+    single = subject_table(analysis, {method: own.single for method, own in decided.items()}, {})
     answer = Answer(tables, details={"kinds": scores.kinds, "subjects_single": single})
     return answer | _by_value(scores) if analysis.options.fold_column else answer
 
@@ -99,7 +109,11 @@ def _by_value(scores: Scores) -> Answer:
         f"raise it. The interval is for more people of these values; how far the values differ shows "
         f"what a further one may give."
     )
-    return Answer({"folds": pd.DataFrame(rows)}, sections={f"Each {column}": "folds"}, notes=[note])
+    return Answer(
+        {"folds": pd.DataFrame(rows)},
+        sections={f"Each {column}": "folds"},
+        notes=[note] * (not analysis.options.within_subject),
+    )
 
 
 def fit_answer(scores: Scores, helped: HeldOut | None) -> Answer:

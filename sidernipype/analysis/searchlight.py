@@ -3,7 +3,6 @@
 import numpy as np
 
 from sidernipype.analysis.analysis import Analysis
-from sidernipype.analysis.lineup import DEFAULT_PERMUTATIONS
 from sidernipype.analysis.patterns import peak_table
 from sidernipype.analysis.question import Answer, Question, Results, Statmap, Task, Values
 from sidernipype.config.options import Options
@@ -30,7 +29,7 @@ class Spheres(Question):
         options, centres = analysis.options, task.share(matrix.n_voxels)
         if not options.searchlight:
             raise UsageError("The spheres have no radius. Set searchlight.")
-        n = DEFAULT_PERMUTATIONS if options.permutations is None else options.permutations
+        n = analysis.lineup.n_draws
         fold, scheme = analysis.target_fold(matrix), analysis.lineup.scheme
         batch = max(1, 2_000_000 // (fold.n_train**2 * scheme.repeats))
         members = spheres(matrix.mask.grid, matrix.mask.index, options.searchlight, centres, batch)

@@ -13,6 +13,7 @@ from sidernipype.analysis.scoring import (
     holding_out,
     relabelling,
     score_answer,
+    unlabelled_of,
 )
 from sidernipype.evaluation.crossval import HeldOut
 from sidernipype.evaluation.fixed import fixed_null
@@ -59,7 +60,7 @@ class CrossDecoding(Scoring):
         scores, lead = Scores(analysis, held), next(iter(held))
         tests = {method: Tested(*own["test"]) for method, own in ran.items()}
         selection, design = analysis.selection, analysis.design
-        answer = score_answer(scores, tests, results) | fit_answer(
+        answer = score_answer(scores, tests, unlabelled_of(results)) | fit_answer(
             scores, held.get("sider" if analysis.options.library else "")
         )
         row = answer.tables["scores"].iloc[0]

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sidernipype.analysis.analysis import Analysis
+from sidernipype.analysis.models import training_record
 from sidernipype.analysis.patterns import pattern_answer
 from sidernipype.analysis.preparing import directions_of
 from sidernipype.analysis.question import Answer, Question, Results, Statmap, Task, Values
@@ -30,8 +31,11 @@ _EXACT_UP_TO = 400
 class FinalFit(Question):
     name, doing, options = "fit", "fitting {}", ("adapt", "search", "random_seed")
 
+    def applies(self, options: Options) -> bool:
+        return not options.weights
+
     def tasks(self, options: Options, methods: list[str], planned: Analysis | None) -> list[Task]:
-        return [Task(method) for method in [*methods, "references"]]
+        return [Task(method) for method in methods + ["references"] * (not options.within_subject)]
 
     def run(self, analysis: Analysis, matrix: Matrix, task: Task) -> Values:
         """Fit all labelled maps, adapting to nobody, and predict the unlabelled ones."""
@@ -92,7 +96,7 @@ class FinalFit(Question):
                     continue
                 model = (final * factor).astype(np.float32)
                 sidecars = _model_sidecars(
-                    analysis, fits[method], held.get(method), (model * mean).sum(axis=0)
+                    analysis, matrix, fits[method], held.get(method), (model * mean).sum(axis=0)
                 )
                 images.append(Statmap(method, "model", _MODEL, model, sidecars))
                 if summary.stack.shape[2] > 2:
@@ -185,7 +189,7 @@ def _sum_voxels(matrix: Matrix, pooled: bool, summaries: dict[str, _Summary]) ->
 
 
 def _model_sidecars(
-    analysis: Analysis, fit: Values, held: HeldOut | None, shift: Array
+    analysis: Analysis, matrix: Matrix, fit: Values, held: HeldOut | None, shift: Array
 ) -> list[dict[str, Any]]:
     """shift: (c,) the model's product with the mean map."""
     design, maps, scores = analysis.design.labelled_target, analysis.selection.labelled_target, None
@@ -201,6 +205,8 @@ def _model_sidecars(
             "SingleMap": mean_score(design, held.shared),
             "Centered": None if design.between else mean_score(design, centered),
         }
+    trained = analysis.design.train & ~(analysis.design.target & bool(analysis.options.train_on))
+    trained_on = training_record(analysis.maps, trained, matrix.digests)
     return [
         {
             "FormatVersion": FORMAT_VERSION,
@@ -211,6 +217,7 @@ def _model_sidecars(
             "Statistic": next(filter(None, maps.statistic), None),
             "TrainingSubjects": analysis.lineup.scheme.whole(analysis.design).n_people,
             "CrossValidated": scores,
+            **trained_on,
         }
         for intercept, mean in zip(
             fit["intercept"] - shift, fit["decisions"].mean(axis=0, dtype=float)

@@ -10,7 +10,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from sidernipype.cli.parser import apply_parser, main_parser
-from sidernipype.utils.errors import UserError
+from sidernipype.config.options import flag
+from sidernipype.utils.errors import UsageError, UserError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -57,8 +58,18 @@ def _decode(input: str, output_dir: str, level: str, **options: Any) -> None:
     )
 
 
-def _apply(model: str, maps: list[str], center: bool) -> None:
+def _apply(
+    model: str, maps: list[str], center: bool, output_dir: str | None, **options: Any
+) -> None:
+    if output_dir is not None:
+        if len(maps) > 1:
+            raise UsageError("A score needs labels. Give one table of the maps, or a dataset.")
+        _decode(maps[0], output_dir, "group", weights=model, adapt=center or None, **options)
+        return
+    if options:
+        raise UsageError(f"{flag(next(iter(options)))} is for scoring a model. Add --output-dir.")
+
     from sidernipype.datasets.tables import to_tsv
-    from sidernipype.images.model import apply_model
+    from sidernipype.images.applying import apply_model
 
     print(to_tsv(apply_model(model, maps, center=center)).decode(), end="")

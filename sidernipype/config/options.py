@@ -28,6 +28,18 @@ _FOR_NEW_PEOPLE = ("preset", "searchlight", "figures")
 _EXCLUDES = {
     "train_on": (*_FOR_NEW_PEOPLE, "source"),
     "cross": (*_FOR_NEW_PEOPLE, "source"),
+    "within_subject": (*_FOR_NEW_PEOPLE, "search"),
+    "weights": (
+        *_FOR_NEW_PEOPLE,
+        "source",
+        "library",
+        "method",
+        "param",
+        "search",
+        "mask",
+        "reduce",
+        "atlas",
+    ),
 }
 
 
@@ -46,6 +58,13 @@ class Options:
     )
     cross: bool = option(
         False, "train on each experiment and test on each other that shares two conditions"
+    )
+    within_subject: bool = option(
+        False,
+        "decode each person's held-out runs from their other runs, helped by the other people",
+    )
+    weights: list[Path] = option(
+        [], "fit nothing, and score these on the target: our models, or any weight images", "FILE"
     )
     library: list[Path] = option(
         [], "datasets or tables to learn from, with any conditions; or a saved library", "PATH"
@@ -228,7 +247,16 @@ GROUPS = (Options, Inputs, Resources)
 #: The options of the first-level model.
 FIRST_LEVEL = ("confounds", "smoothing_fwhm", "per_trial")
 #: The options that decide which maps an analysis has, and what their labels are.
-SELECTING = ("task", "source", "train_on", "conditions", "label_column", "label_type")
+SELECTING = (
+    "task",
+    "source",
+    "train_on",
+    "within_subject",
+    "weights",
+    "conditions",
+    "label_column",
+    "label_type",
+)
 
 
 def flag(name: str) -> str:

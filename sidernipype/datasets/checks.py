@@ -19,7 +19,7 @@ def check_listed_once(maps: MapTable) -> None:
 
 def check_people(selection: Selection, codes: Any, folds_given: bool) -> None:
     """codes: the family of each of the target's labelled maps. A person without relatives is a family of one."""
-    name, maps, used = selection.name, selection.labelled_target, selection.used
+    name, maps = selection.name, selection.labelled_target
     families = pd.Series(codes, maps.frame.index)
     who, remedy, fewest = "subjects", "", 3 if folds_given else 4
     if families.nunique() < maps.people.nunique():
@@ -38,7 +38,13 @@ def check_people(selection: Selection, codes: Any, folds_given: bool) -> None:
             f"In '{name}', too few {who} have {listing(rare)}: {counts.min()}, and 3 are needed. "
             f"Correct the name, add subjects, or choose others with --conditions.{remedy}"
         )
-    if maps.label.nunique() < 2:
+
+
+def check_labels(selection: Selection) -> None:
+    name, maps, used = selection.name, selection.labelled_target, selection.used
+    if maps.label.nunique() < max(2, len(selection.conditions)):
+        if absent := sorted(set(selection.conditions) - set(maps.label)):
+            raise DataError(f"In '{name}', no usable map of {listing(absent)} is left. Add some.")
         raise DataError(f"In '{name}', every map has the same label. Decode another column.")
     for source in selection.sources:
         if used.label[used.source == source].nunique() < max(2, len(selection.conditions)):

@@ -12,6 +12,7 @@ from sidernipype.datasets.choosing import (
     choose_statistic,
     choose_variant,
 )
+from sidernipype.datasets.holdouts import without_undecodable
 from sidernipype.datasets.labels import assign_labels, rename_conditions
 from sidernipype.datasets.maps import MapTable
 from sidernipype.utils.errors import DataError, UsageError, listing, raise_together
@@ -120,7 +121,8 @@ def select(target: Part, sources: list[Part], options: Options, inputs: Inputs) 
     joined = "And".join(capitalized(source.split(":", 1)[-1]) for source in names)
     link = "TrainedOn" if options.train_on else "From"
     name = target.name + (link + joined if sources else "")
-    return Selection(name, target.name, names, classes, choose_variant(maps))
+    maps = without_undecodable(choose_variant(maps), classes, options)
+    return Selection(name, target.name, names, classes, maps)
 
 
 def pairs_of(parts: list[Part], options: Options) -> list[tuple[Part, Options]]:

@@ -55,21 +55,29 @@ def estimate(design: Design, decisions: Array) -> Estimate:
     return Estimate(float(scores.mean()), parts)
 
 
-def _choices(design: Design, decisions: Array) -> tuple[Array, Array]:
-    """The share of right choices (people, P) of those who have a pair, and the position of a map of each.
+def _choices(design: Design, decisions: Array) -> tuple[Array, Array, Array]:
+    """For each person with a pair: their share of right choices (P,), their weight, and one of their maps.
 
+    A person whose runs count as families has a row for each of those.
     decisions: (n, c, P). Either they or the design's labels may have a single column for all P.
     """
     runs, labels = design.levels.runs, design.labels
     # Relabelling changes the conditions of a pair, but not that they differ.
     first, second = np.nonzero((runs[:, None] == runs) & (labels[:, :1] < labels[:, 0]))
-    _, one, person = np.unique(design.people[first], return_index=True, return_inverse=True)
+    cells = group_codes(design.people[first], design.families[first])
     decisions, means = by_class(decisions.swapaxes(1, 2)), []
-    for a, b in ((first[person == own], second[person == own]) for own in range(len(one))):
+    for a, b in ((first[cells == own], second[cells == own]) for own in range(cells.max() + 1)):
         gaps = decisions[a] - decisions[b]
         ahead, behind = (np.take_along_axis(gaps, labels[rows, :, None], 2) for rows in (a, b))
         means.append((1 + np.sign(ahead - behind)[:, :, 0].mean(axis=0)) / 2)
-    return np.array(means), first[one]
+    weights = np.bincount(cells, 1 / np.bincount(design.people[first])[design.people[first]])
+    return np.array(means), weights / weights.sum(), first[np.unique(cells, return_index=True)[1]]
+
+
+def choices_by_person(design: Design, decisions: Array) -> pd.Series:
+    """The forced-choice accuracy of (repeats, n, c) decisions, for each person who has a pair."""
+    means, _, rows = _choices(design, decisions.transpose(1, 2, 0))
+    return pd.Series(means.mean(axis=1)).groupby(design.people[rows]).mean()
 
 
 def forced_choice(design: Design, decisions: Array) -> Estimate | None:
@@ -80,10 +88,11 @@ def forced_choice(design: Design, decisions: Array) -> Estimate | None:
     """
     if not (design := design.labelled_target).has_pairs:
         return None
-    means, rows = _choices(design, decisions.transpose(1, 2, 0))
-    means = means.mean(axis=1)
-    parts = np.bincount(group_codes(design.families[rows]), means - means.mean())
-    return Estimate(float(means.mean()), parts / len(means))
+    means, weights, rows = _choices(design, decisions.transpose(1, 2, 0))
+    value = float(weights @ (means := means.mean(axis=1)))
+    return Estimate(
+        value, np.bincount(group_codes(design.families[rows]), weights * (means - value))
+    )
 
 
 def _mixed_strata(design: Design) -> list[tuple[Array, float]]:
@@ -119,7 +128,7 @@ def ranking(design: Design, decisions: Array) -> Estimate:
 #: Each score that can lead, as a function from a design and (n, c, P) decisions to (P,) values.
 SCORES: dict[str, Callable[[Design, Array], Array]] = {
     **dict.fromkeys(("balanced_accuracy", "correlation"), lambda design, own: Scorer(design)(own)),
-    FORCED_CHOICE: lambda design, decisions: _choices(design, decisions)[0].mean(axis=0),
+    FORCED_CHOICE: lambda design, own: np.einsum("np,n->p", *_choices(design, own)[:2]),
     "auc": _areas,
 }
 
@@ -142,15 +151,18 @@ def independent_trials(design: Design) -> float:
     return float(trials * max(unexplained_share(design, design.covariates), 0.1))
 
 
-def intervals(design: Design, scores: list[Estimate]) -> list[tuple[float, float]]:
+def intervals(
+    design: Design, scores: list[Estimate], fitted: bool = True
+) -> list[tuple[float, float]]:
     """95% intervals for scores of the same people: Wilson's, or Fisher's for a correlation.
 
     The design sets their width, unless the people differ more than it would suggest.
+    fitted: false if no model was fitted to these people, so that nothing needs widening.
     """
     most = independent_trials(design)
     if design.n_classes is None:
-        return [_fisher(score, most) for score in scores]
-    trials = [_effective_trials(score, most) for score in scores]
+        return [_fisher(score, most, fitted) for score in scores]
+    trials = [_effective_trials(score, most, fitted) for score in scores]
     # A score gets no more trials than any better score has, so a better one is never wider.
     return [
         _wilson(own.value, min(n for n, s in zip(trials, scores) if s.value > own.value - 1e-9))
@@ -162,12 +174,12 @@ def _half_width(score: Estimate) -> float:
     return float(stdtrit(max(len(score.parts) - 1, 1), 0.975) * score.error)
 
 
-def _effective_trials(score: Estimate, most: float) -> float:
+def _effective_trials(score: Estimate, most: float, fitted: bool) -> float:
     """The number of independent guesses that would give the accuracy its measured error, up to `most`."""
-    repeated = max(1 - len(score.parts) / most, 0)
+    repeated = max(1 - len(score.parts) / most, 0) * fitted
     variance = (_half_width(score) / _Z) ** 2 * (1 + (_MANY_TRIALS**2 - 1) * repeated**2)
     measured = score.value * (1 - score.value) / variance if variance > 1e-18 else np.inf
-    return min(most / _BY_DESIGN**2, measured)
+    return min(most / _BY_DESIGN**2 if fitted else most, measured)
 
 
 def _wilson(value: float, n: float) -> tuple[float, float]:
@@ -177,9 +189,10 @@ def _wilson(value: float, n: float) -> tuple[float, float]:
     return float(low), float(high)
 
 
-def _fisher(score: Estimate, n: float) -> tuple[float, float]:
+def _fisher(score: Estimate, n: float, fitted: bool) -> tuple[float, float]:
     r = np.clip(score.value, -0.999999, 0.999999)
-    half = max(WIDENING * _half_width(score) / (1 - r**2), _BY_DESIGN * _Z / max(n - 3, 1) ** 0.5)
+    measured, by_design = _half_width(score) / (1 - r**2), _Z / max(n - 3, 1) ** 0.5
+    half = max(WIDENING * measured, _BY_DESIGN * by_design) if fitted else max(measured, by_design)
     low, high = np.tanh(np.arctanh(r) + np.array([-half, half]))
     return float(low), float(high)
 

@@ -30,6 +30,17 @@ _SAMPLED_VOXELS = 2000
 _LEAST_COVERED = 0.7
 
 
+def without_empty(selection: Selection, store: Store) -> Selection:
+    maps, used = selection.maps, selection.used
+    empty = used.frame.index[[not store.records[file].n_values for file in used.files]]
+    maps = maps.leave_out(maps.frame.index.isin(empty), "the map is empty: all zero or NaN")
+    if not len((selection := replace(selection, maps=maps)).labelled_target):
+        raise DataError(
+            f"Every labelled map of '{selection.target}' is empty. Check the first-level model."
+        )
+    return selection
+
+
 def mask_maps(
     selection: Selection,
     store: Store,
@@ -38,17 +49,10 @@ def mask_maps(
     preset: Preset,
     n_threads: int,
 ) -> tuple[Selection, Matrix]:
-    """Leave out empty maps, and write the rest as a matrix on the target's grid and mask."""
-    maps, used = selection.maps, selection.used
-    empty = used.frame.index[[not store.records[file].n_values for file in used.files]]
-    maps = maps.leave_out(maps.frame.index.isin(empty), "the map is empty: all zero or NaN")
-    selection = replace(selection, maps=maps)
+    """Write the maps as a matrix on the target's grid and mask."""
+    maps = selection.maps
     files, used = selection.used.files, selection.used
     labelled = used[used.labelled]
-    if not (labelled.source == "").any():
-        raise DataError(
-            f"Every labelled map of '{selection.target}' is empty. Check the first-level model."
-        )
     sizes = labelled.frame.groupby("source").size().tolist()
     refuse_copies(store, files)
     for own in used.split("source").values():

@@ -47,6 +47,8 @@ class Matrix:
     gram_from: list[int] = field(default_factory=list)
     #: How many experiments, people and maps the library has, and how many of its people are ours too.
     library: dict[str, int] = field(default_factory=dict)
+    #: A checksum of each row's map, and then of each other map that the library has.
+    digests: list[str] = field(default_factory=list)
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:

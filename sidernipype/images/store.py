@@ -1,7 +1,8 @@
 """Every map, read once and kept on disk without its empty voxels."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -11,8 +12,9 @@ from numpy.typing import NDArray as Array
 
 from sidernipype.datasets.maps import MapFile
 from sidernipype.images.background import looks_cut
-from sidernipype.images.grids import Features, Grid
+from sidernipype.images.grids import Features, Grid, Volume
 from sidernipype.images.reading import by_file, read_data, read_map
+from sidernipype.images.resampling import sampler
 from sidernipype.utils.errors import UserError, raise_together
 from sidernipype.utils.files import read_json, write_json
 from sidernipype.utils.threads import in_order
@@ -55,6 +57,18 @@ class Store:
         )
         return values
 
+    def digest(self, file: MapFile, grid: Grid | None = None) -> str:
+        """A checksum of a map's values. It is empty for a map that could equal another by chance.
+
+        grid: take it as if the map had been saved on this grid, where that changes none of its values.
+        """
+        record = self.records[file]
+        own, parts = record.grid, record.digest
+        is_same = isinstance(own, Volume) and isinstance(grid, Volume) and own.shares_lattice(grid)
+        if grid and grid != own and (is_same or (file.features and isinstance(grid, Features))):
+            parts = _record(0, grid, _moved(own, grid)(self.values(file)) + np.float32(0)).digest
+        return "".join(f"{part:08x}" for part in parts) * (len(parts) > 1)
+
     def save(self) -> None:
         grids = {
             grid: n for n, grid in enumerate(dict.fromkeys(r.grid for r in self.records.values()))
@@ -85,29 +99,36 @@ def _digest(values: Array) -> tuple[int, ...]:
     return crc32(values[:half].data), crc32(values[half:].data)
 
 
+def _record(number: int, grid: Grid, values: Array, folder: Path | None = None) -> Record:
+    """With a folder, an image's values are also saved there."""
+    if isinstance(grid, Features):
+        is_telling = len(np.unique(values)) >= _TELLING_VALUES
+        return Record(grid, number, grid.size, _digest(values) if is_telling else (number,), False)
+    covered = values != 0
+    bits, present = np.packbits(covered), values[covered]
+    if folder:
+        np.save(folder / f"{number}_covered.npy", bits)
+        np.save(folder / f"{number}_values.npy", present)
+    return Record(
+        grid, number, len(present), (crc32(bits.data), *_digest(present)), looks_cut(present)
+    )
+
+
+@lru_cache(maxsize=2)
+def _moved(source: Grid, target: Grid) -> Callable[[Array], Array]:
+    return sampler(source, target, np.arange(target.size), "The input")
+
+
 def read_maps(files: Iterable[MapFile], folder: Path, n_threads: int = 1) -> Store:
     """Read all the files, and only then complain about all the broken ones."""
     numbers = {file: number for number, file in enumerate(dict.fromkeys(files))}
     grids = dict[Grid, Grid]()
 
-    def keep(number: int, grid: Grid, values: Array) -> Record:
-        grid = grids.setdefault(grid, grid)
-        if isinstance(grid, Features):
-            is_telling = len(np.unique(values)) >= _TELLING_VALUES
-            return Record(
-                grid, number, grid.size, _digest(values) if is_telling else (number,), False
-            )
-        covered = values != 0
-        bits, present = np.packbits(covered), values[covered]
-        np.save(folder / f"{number}_covered.npy", bits)
-        np.save(folder / f"{number}_values.npy", present)
-        digest = (crc32(bits.data), *_digest(present))
-        return Record(grid, number, len(present), digest, looks_cut(present))
-
     def keep_all(group: list[MapFile]) -> dict[MapFile, Record] | UserError:
         try:
             return {
-                file: keep(numbers[file], grid, values) for file, grid, values in read_data(group)
+                file: _record(numbers[file], grids.setdefault(grid, grid), values, folder)
+                for file, grid, values in read_data(group)
             }
         except UserError as problem:
             return problem

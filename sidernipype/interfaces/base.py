@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -90,8 +90,8 @@ def file_state(path: Path) -> list:
     return [stamp(own) for own in (*files_of(path), right_of(path)) if own and own.exists()]
 
 
-def state_of(maps: MapTable) -> str:
-    paths = filter(None, dict.fromkeys([*maps.path, *maps.right]))
+def state_of(maps: MapTable, more: Iterable[Path] = ()) -> str:
+    paths = filter(None, dict.fromkeys([*maps.path, *maps.right, *more]))
     return digest([file_state(Path(path)) for path in paths])
 
 

@@ -130,9 +130,9 @@ class PlannedMaps(Step):
         maps = handover.selection.used
 
         return {
-            "selection_file": replace(handover, state=state_of(maps)).save(
-                folder / self.named("selection", ".json")
-            ),
+            "selection_file": replace(
+                handover, state=state_of(maps, handover.options.weights)
+            ).save(folder / self.named("selection", ".json")),
             "out_files": list(maps.path),
             "size": size_of(maps),
         }

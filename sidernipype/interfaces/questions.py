@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.analysis.curves import Curves
 from sidernipype.analysis.decoding import CrossValidation, Permutations
+from sidernipype.analysis.external import ExternalValidation
 from sidernipype.analysis.lineup import requested_methods
 from sidernipype.analysis.preparing import prepare_matrix
 from sidernipype.analysis.question import Question, Task
@@ -18,6 +19,7 @@ from sidernipype.analysis.results import Result, save_results
 from sidernipype.analysis.searchlight import Spheres
 from sidernipype.analysis.transfer import CrossDecoding
 from sidernipype.analysis.weights import FinalFit
+from sidernipype.analysis.within import WithinSubject
 from sidernipype.images.matrix import Matrix
 from sidernipype.interfaces.base import Directory, File, Spec, Step, TraitedSpec, traits
 from sidernipype.interfaces.fields import (
@@ -166,6 +168,20 @@ class CrossDecode(Ask):
     input_spec = _inputs("CrossDecode", question, *METHODS)
 
 
+class DecodeWithinSubject(Ask):
+    """Predict each person's held-out runs. CollectMaps must be given `within_subject`."""
+
+    question = WithinSubject()
+    input_spec = _inputs("DecodeWithinSubject", question, *METHODS)
+
+
+class ScoreWeights(Ask):
+    """Score finished models, or plain weight images. CollectMaps must be given them as `weights`."""
+
+    question = ExternalValidation()
+    input_spec, _always_run = _inputs("ScoreWeights", question), True
+
+
 class FitMethods(Ask):
     """Fit methods to all labelled maps, and predict the unlabelled ones."""
 
@@ -226,6 +242,8 @@ class FitMSLEnsemble(Ask):
 ASKED: list[type[Ask]] = [
     CrossValidate,
     CrossDecode,
+    DecodeWithinSubject,
+    ScoreWeights,
     FitMethods,
     Permute,
     DecodeRegions,

@@ -8,7 +8,7 @@ from sidernipype.analysis.analysis import Analysis
 from sidernipype.analysis.results import combine, load_results
 from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.tables import to_tsv
-from sidernipype.images.model import apply_model
+from sidernipype.images.applying import apply_model
 from sidernipype.interfaces.base import Directory, File, Spec, Step, TraitedSpec, traits
 from sidernipype.interfaces.fields import AbsoluteFile, Flat, Name
 from sidernipype.interfaces.questions import ASKED, AnalysisInputs, opened
@@ -33,13 +33,14 @@ class _Tables(TraitedSpec):
     report = File(exists=True, desc="report.html")
     scores = File(exists=True, desc="scores.tsv")
     predictions = File(exists=True, desc="predictions.tsv")
+    results = Directory(exists=True, desc="all outputs, laid out as in an output folder")
 
 
 def _tables_in(folder: Path) -> dict[str, Any]:
     return {
         name.split(".")[0]: folder / name
         for name in ("report.html", "scores.tsv", "predictions.tsv")
-    }
+    } | {"results": folder}
 
 
 class _WeightsInputs(AnalysisInputs):
@@ -93,7 +94,6 @@ class _ReportInputs(Spec):
 
 
 class _ReportOutputs(_Tables):
-    results = Directory(exists=True, desc="all outputs, laid out as in an output folder")
     cautions = traits.List(traits.Str, desc="what a user should hear about these results")
 
 
@@ -107,7 +107,7 @@ class WriteReport(Step):
         own = self.new_folder(folder, "results")
         found = MapTable.of(**json.loads(text)) if (text := self.given("found")) else None
         cautions = write_results(outcomes, found, self.inputs.settings, own)
-        return _tables_in(own) | {"results": own, "cautions": cautions}
+        return _tables_in(own) | {"cautions": cautions}
 
 
 class _PublishInputs(Spec):

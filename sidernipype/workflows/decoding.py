@@ -8,6 +8,7 @@ from typing import Any
 from sidernipype import interfaces
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.analysis.lineup import method_params, requested_methods
+from sidernipype.analysis.models import model_features, with_model_labels
 from sidernipype.analysis.plan import memory_of
 from sidernipype.config.options import SELECTING, Inputs, Options, Resources, build, checked
 from sidernipype.config.resources import GB, Budget
@@ -21,7 +22,7 @@ from sidernipype.workflows.nodes import JobNode, Node, Workflow, identity, merge
 _FITS = {
     fit.method: fit for fit in (interfaces.FitSIDeR, interfaces.FitMSL, interfaces.FitMSLEnsemble)
 }
-TABLE_OUTPUTS = ["scores", "predictions", "report"]
+TABLE_OUTPUTS = ["scores", "predictions", "report", "results"]
 
 
 def init_sider_wf(name: str = "sider_wf", **options: Any) -> Workflow:
@@ -30,7 +31,8 @@ def init_sider_wf(name: str = "sider_wf", **options: Any) -> Workflow:
     inputnode: in_files, labels, subjects; optionally datasets, experiments, sessions, runs,
         covariates_file, target (the other experiments are sources) and mask_file.
         With the keyword `features`, in_files are tables, and the other lists are optional.
-    outputnode: the lists weight_maps, models and patterns; scores, predictions and report.
+    outputnode: the lists weight_maps, models and patterns; scores, predictions and report;
+        and results, a folder with everything.
     """
     return _init_listed_wf(name, {"method": ["sider"]} | options)
 
@@ -42,7 +44,8 @@ def init_msl_wf(name: str = "msl_wf", **options: Any) -> Workflow:
 
 def _init_listed_wf(name: str, values: dict[str, Any]) -> Workflow:
     features = build(Inputs, {"features": values.pop("features", None)}).features
-    options = checked(Options, values)
+    options = with_model_labels(checked(Options, values))
+    features = features or model_features([options])
     method_params(options)
     workflow, inputs = Workflow(name), [*LISTS, "covariates_file", "target"]
     inputnode = identity("inputnode", [*inputs, "mask_file"])
@@ -56,7 +59,7 @@ def _init_listed_wf(name: str, values: dict[str, Any]) -> Workflow:
         collecting = selecting(options)
         if features and not options.reduce:  # A column that an option names is no feature.
             named = {name: getattr(options, name) for name in ("covariates", "family")}
-            collecting |= named | {"features": features, "folds": options.fold_column}
+            collecting = named | {"features": features, "folds": options.fold_column} | collecting
         collect = quick(interfaces.CollectMaps(options=collecting), "collect")
         mask, weights = add_analysis(workflow, collect, options, budget)
     if not all(map(is_saved, options.library)):
@@ -76,7 +79,8 @@ def _init_listed_wf(name: str, values: dict[str, Any]) -> Workflow:
 
 def selecting(options: Options) -> dict[str, Any]:
     """Each node gets only the options that it needs, so that a change to others does not rerun it."""
-    return {name: getattr(options, name) for name in SELECTING}
+    names = SELECTING + ("folds",) * options.within_subject
+    return {name: getattr(options, name) for name in names}
 
 
 def add_library(

@@ -107,7 +107,7 @@ def build_workflow(plan: Plan, output_dir: Path, budget: Budget, name: str) -> W
     for number, analysis in enumerate(plan.analyses):
         own, options = Workflow(f"analysis_{number}"), analysis.options
         planned = json.dumps(
-            {"selection": analysis.selection.to_json(), "options": selecting(options)}
+            {"selection": analysis.selection.to_json(), "options": selecting(options)}, default=str
         )
         mask, _ = add_analysis(
             own,

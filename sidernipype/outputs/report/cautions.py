@@ -62,7 +62,7 @@ def _about_subjects(analysis: Analysis) -> Iterator[str]:
             f"These subjects lie much further from the median map than the others: {in_words(outliers)}. "
             "Check their maps."
             + " sider gave them less weight."
-            * analysis.design.preset.robust_scaling
+            * (analysis.design.preset.robust_scaling and not options.weights)
         )
     if stated.any() and analysis.design.n_families < analysis.design.n_people:
         column = family_column(maps, options)

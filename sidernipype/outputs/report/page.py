@@ -36,7 +36,11 @@ class Section:
         }
         self.painter = Painter.read(outcome.folder)
         shown = self.painter.mask if self.painter else mask
-        self.brain = Brain(shown.grid, shown.index) if isinstance(shown.grid, Volume) else None
+        self.brain = (
+            Brain(shown.grid, shown.index)
+            if isinstance(shown.grid, Volume) and outcome.files
+            else None
+        )
         self.unit = "feature" if self.analysis.has_features else "voxel"
         self.top = 10 if self.painter else 1
 
@@ -57,9 +61,9 @@ class Section:
     @property
     def confusion(self) -> pd.DataFrame:
         """The first method's, with a row for each true condition."""
-        return (
-            self.table("confusion").iloc[: self.n_classes, 2:].set_axis(self.selection.conditions)
-        )
+        table = self.table("confusion")
+        own = table[table.iloc[:, 0] == self.lead] if len(table) else table
+        return own.iloc[:, 2:].set_axis(self.selection.conditions[: len(own)])
 
     def _columns(self, desc: str, stat: str) -> dict[str, Array]:
         """An image's values by the end of their caption: one, or one for each condition."""

@@ -67,7 +67,10 @@ class Wording:
             f"{self.outcome.answer.setting}, {self.lead} {task} with a {self.measure} of "
             f"{show(self.score(self.lead))} ({details}){verdict}."
         )
-        if self.score(self.lead) < row["chance"]:
+        if self.score(self.lead) < row["chance"] and self.analysis.options.question in (
+            "decode",
+            "within_subject",
+        ):
             sentence += (
                 " A score below chance is not a reversed effect: without a signal, scores scatter to "
                 "both sides of chance, and holding people out pushes them a little lower."
@@ -78,9 +81,14 @@ class Wording:
         analysis, row = self.analysis, self.rows[self.lead]
         if row["uses_held_out_maps"] and row["headline"] != FORCED_CHOICE:
             single = row["single_map_accuracy" if self.n_classes else "single_map_correlation"]
+            others = (
+                "the other maps of its run"
+                if analysis.options.within_subject
+                else "that person’s other maps"
+            )
             yield (
-                f"{self.lead} judged each map beside that person’s other maps, without their labels. So "
-                "this score applies to a new person who brings maps like the training people’s. For "
+                f"{self.lead} judged each map beside {others}, without their labels. So "
+                "this score applies to new maps that come with a mix of labels like the training maps’. For "
                 f"one map on its own, expect the single-map score: {self.show(single)}."
             )
         if lead := self.lead_over("svm"):
@@ -111,7 +119,7 @@ class Wording:
         return f"{self.lead} against {rival}, scored alike: {'; '.join(leads)}." if leads else ""
 
     def dependence(self) -> str:
-        if self.analysis.design.between or "svm" not in self.rows or self.lead == "svm":
+        if self.analysis.design.between or "svm" not in self.analysis.lineup.references:
             return ""
         before, after = (self.rows[m]["subject_dependence"] for m in ("svm", self.lead))
         return (
@@ -173,7 +181,6 @@ class Wording:
         analysis, selection, options = self.analysis, self.analysis.selection, self.analysis.options
         row = self.rows[self.lead]
         what = in_words(selection.conditions or [options.label_column])
-        unit = "feature" if analysis.has_features else "location"
         sources = (
             f", with {in_words(selection.sources)} as source data"
             if analysis.lineup.has_sources
@@ -182,7 +189,22 @@ class Wording:
         yield (
             f"We decoded {what} from {row['n_maps']} maps of {row['n_subjects']} subjects in the "
             f"{selection.target} experiment{sources}, using sidernipype {__version__} on Nipype "
-            f"({cite(GORGOLEWSKI_2011)}). The {n_voxels:,} {unit}s were standardised "
+            f"({cite(GORGOLEWSKI_2011)})."
+        )
+        if not options.weights:
+            yield from self._fitting(n_voxels, cite)
+        elif covariates := list(analysis.covariates):
+            yield f"We regressed {in_words(covariates)} out of the decisions."
+        yield from self._scoring()
+
+    def _fitting(self, n_voxels: int, cite: Any) -> Iterator[str]:
+        analysis, options, sources = (
+            self.analysis,
+            self.analysis.options,
+            self.analysis.lineup.has_sources,
+        )
+        yield (
+            f"The {n_voxels:,} {'feature' if analysis.has_features else 'location'}s were standardised "
             f"{'over all maps' if analysis.lineup.pools(self.lead) else 'within each experiment'}."
         )
         if options.reduce:
@@ -194,7 +216,9 @@ class Wording:
                 recipe.search != "none" and recipe.info.grid
             )
             yield f"{name} is {METHODS[name].summary} ({cite(METHODS[name].paper)}{params}){tuned}."
-        if "sider" in self.rows and not analysis.design.preset.follows_papers:
+        if "sider" in self.rows and not (
+            analysis.design.preset.follows_papers or options.within_subject
+        ):
             loss = (
                 analysis.lineup.recipe("sider").params.get("loss", "auto").replace("auto", "square")
             )
@@ -208,8 +232,8 @@ class Wording:
         if counts := self.outcome.library:
             yield (
                 f"Its kernel was whitened by how people differ, and weighted by how conditions differ, in a "
-                f"library of {counts['maps']:,} maps from {counts['experiments']} other experiments, none "
-                "of them a held-out subject’s."
+                f"library of {counts['maps']:,} maps from {counts['experiments']} other experiments"
+                + ("." if options.within_subject else ", none of them a held-out subject’s.")
             )
         if (
             covariates := list(analysis.covariates)
@@ -220,14 +244,19 @@ class Wording:
                 f"We regressed {in_words(covariates)} out of the maps, within and between subjects "
                 "apart, with slopes from each fold’s training maps."
             )
+
+    def _scoring(self) -> Iterator[str]:
+        analysis, options = self.analysis, self.analysis.options
         if analysis.design.n_families < analysis.design.n_people:
             yield f"Related subjects stayed together throughout, as {analysis.design.n_families} independent groups."
+        yield from self.outcome.answer.methods[:1]
         yield f"We report the {self.measure}."
         if adapted := [name for name, own in self.rows.items() if own["uses_held_out_maps"]]:
-            yield f"{in_words(adapted)} used held-out subjects’ maps without their labels."
-        if FORCED_CHOICE in set(self.outcome.table("kinds")["kind"]):
+            whose = "runs" if options.within_subject else "subjects"
+            yield f"{in_words(adapted)} used held-out {whose}’ maps without their labels."
+        if FORCED_CHOICE in set(self.outcome.table("kinds")["kind"]) and not options.weights:
             yield (
                 "Methods were compared on single maps, and on the forced choice between two maps of "
                 "one subject and run."
             )
-        yield from self.outcome.answer.methods
+        yield from self.outcome.answer.methods[1:]
