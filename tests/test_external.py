@@ -183,3 +183,13 @@ def test_weights_on_standardised_voxels_are_no_model(refused, trained):
     assert "is not a model" in refused(
         65, trained / "maps.tsv", "--weights", image_of(trained / "out")
     )
+
+
+def test_training_rows_of_a_few_features_are_recognised(tmp_path, refused):
+    X, y, people, _ = simulate(0, effect=2, n_voxels=4)
+    table = pd.DataFrame(X).add_prefix("f").assign(subject=people, condition=y)
+    run(write_table(table, tmp_path / "first.tsv"), tmp_path / "first", features="f*")
+    model = next(tmp_path.glob("first/group/*/*stat-model_statmap.tsv"))
+    assert "All of these" in refused(
+        65, write_table(table.iloc[::-1, ::-1], tmp_path / "copy.tsv"), "--weights", model
+    )

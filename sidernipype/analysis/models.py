@@ -3,8 +3,10 @@
 import os
 import re
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from sidernipype.config.options import Options
 from sidernipype.datasets.choosing import NATIVE_SPACES
@@ -35,11 +37,14 @@ def without_trained(selection: Selection, store: Store, options: Options) -> Sel
     """Leave out everybody who trained a model, or has a map that did, and their relatives."""
     maps, used = selection.maps, selection.used
     for model in (own for own in Model.load_all(options.weights) if own.get("TrainingPeople")):
-        theirs = set(model.get("TrainingMaps"))
-        known = np.isin(identities(used, options)["people"], model.get("TrainingPeople"))
-        known |= [
-            bool({store.digest(own), store.digest(own, model.grid)} & theirs) for own in used.files
-        ]
+        theirs, files = set(model.get("TrainingMaps")), pd.Series(used.files, used.frame.index)
+        same = files.map(store.checksum).isin(theirs)
+        same |= files.map(partial(store.checksum, grid=model.grid)).isin(theirs)
+        # A row of few features can be equal by chance, so then all of a person's must be.
+        known = (same & files.map(store.digest).astype(bool)) | same.groupby(used.people).transform(
+            "all"
+        )
+        known |= np.isin(identities(used, options)["people"], model.get("TrainingPeople"))
         families = family_names(used, options)
         known = used.people.isin(used.people[known]) | families.isin(set(families[known]) - {""})
         maps = maps.leave_out(maps.frame.index.isin(used.frame.index[known]), TRAINED)

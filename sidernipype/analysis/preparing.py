@@ -71,7 +71,10 @@ def prepare_matrix(
             check_space(own, selection.used, spaces, name)
             owners = owners_in(own, selection.used, store, options, name)
             matched.append((own, directions_on(own, matrix.mask, name), owners))
-    matrix.library, matrix.digests = _counts(matched), list(map(store.digest, selection.used.files))
+    matrix.library, matrix.digests = (
+        _counts(matched),
+        list(map(store.checksum, selection.used.files)),
+    )
     theirs = {own for library, _, _ in matched for own in library.about.get("digests", [])}
     matrix.digests += sorted(theirs - set(matrix.digests))
     _write_frame(matrix, matched)

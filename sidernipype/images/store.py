@@ -57,17 +57,27 @@ class Store:
         )
         return values
 
-    def digest(self, file: MapFile, grid: Grid | None = None) -> str:
-        """A checksum of a map's values. It is empty for a map that could equal another by chance.
+    def digest(self, file: MapFile) -> str:
+        """A checksum of a map's values. It is empty for a map that could equal another by chance."""
+        parts = self.records[file].digest
+        return _text(parts) * (len(parts) > 1)
+
+    def checksum(self, file: MapFile, grid: Grid | None = None) -> str:
+        """As `digest`, and never empty.
 
         grid: take it as if the map had been saved on this grid, where that changes none of its values.
         """
-        record = self.records[file]
-        own, parts = record.grid, record.digest
-        is_same = isinstance(own, Volume) and isinstance(grid, Volume) and own.shares_lattice(grid)
-        if grid and grid != own and (is_same or (file.features and isinstance(grid, Features))):
-            parts = _record(0, grid, _moved(own, grid)(self.values(file)) + np.float32(0)).digest
-        return "".join(f"{part:08x}" for part in parts) * (len(parts) > 1)
+        own = self.records[file].grid
+        if file.features:
+            return _text(_digest(_moved(own, grid or own)(self.values(file))))
+        if (
+            isinstance(own, Volume)
+            and isinstance(grid, Volume)
+            and own != grid
+            and own.shares_lattice(grid)
+        ):
+            return _text(_record(0, grid, _moved(own, grid)(self.values(file))).digest)
+        return self.digest(file)
 
     def save(self) -> None:
         grids = {
@@ -97,6 +107,10 @@ def _digest(values: Array) -> tuple[int, ...]:
     """Two checksums give 64 bits, in a tenth of the time of a cryptographic hash."""
     half = len(values) // 2
     return crc32(values[:half].data), crc32(values[half:].data)
+
+
+def _text(parts: tuple[int, ...]) -> str:
+    return "".join(f"{part:08x}" for part in parts)
 
 
 def _record(number: int, grid: Grid, values: Array, folder: Path | None = None) -> Record:
