@@ -22,6 +22,7 @@ from helpers import (
     write_maps,
     write_table,
 )
+from nilearn.image import resample_img
 from nilearn.reporting import get_clusters_table
 from scipy.ndimage import gaussian_filter
 
@@ -231,6 +232,18 @@ def test_a_real_cifti_file_with_named_rows(shared):
     grid, values = read_map(MapFile(str(path), row=image.header.get_axis(0).name[3]))
     np.testing.assert_allclose(values, np.nan_to_num(image.get_fdata()[3]), rtol=1e-6)
     assert grid.axis == image.header.get_axis(1)
+
+
+def test_interpolation_equals_nilearns():
+    source = nib.Nifti1Image(np.random.default_rng(0).normal(size=SHAPE).astype(np.float32), AFFINE)
+    turned = nib.affines.from_matvec(
+        nib.eulerangles.euler2mat(0.3, 0.2) * [-1.5, 1, 2], [2, -5, -4]
+    )
+    theirs = resample_img(source, turned, (5, 6, 4), "linear")
+    ours = sampler(Volume.of(source), Volume.of(theirs), np.arange(120), "")(
+        source.get_fdata().ravel("F")
+    )
+    assert ours == pytest.approx(theirs.get_fdata().ravel("F"), abs=1e-4)
 
 
 @pytest.mark.parametrize("shift", [0.3, 0.7, 500])
