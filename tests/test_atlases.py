@@ -2,8 +2,22 @@
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import AFFINE, BLOB, EXAMPLES, SHAPE, load, save
+from helpers import (
+    AFFINE,
+    BLOB,
+    EXAMPLES,
+    SHAPE,
+    crossed,
+    load,
+    own_table,
+    run,
+    save,
+    score,
+    write_study,
+    write_table,
+)
 from nibabel import cifti2
 from scipy import ndimage
 from test_formats import BRAIN, RADIUS, VOXELS, brain_map, cortex
@@ -177,3 +191,32 @@ def test_cifti_maps_take_an_atlas_of_any_of_their_structures(tmp_path):
     assert regions_of(save(tmp_path / "blob.nii", blob), grid=grid) == {
         "blob": list(500 + np.flatnonzero(blob))
     }
+
+
+def test_peaks_are_named_and_each_region_is_left_out_in_turn(tmp_path, out):
+    table = crossed(24, run=[1, 2], condition=["a", "b"])
+
+    def plant(maps):
+        """A ridge along the first axis, highest near its two ends."""
+        maps[table["condition"] == "a", :, 4, 3] += [3, 9, 3, 2, 2, 3, 6, 3]
+
+    path = write_study(tmp_path, table, change=plant)
+    labels = np.full(SHAPE, 3)
+    labels[:4, 3:6], labels[4:, 3:6] = 1, 2
+    atlas = save(tmp_path / "parts.nii", labels)
+    write_table(
+        pd.DataFrame({"index": [1, 2, 3], "name": ["left", "right", "rest"]}),
+        tmp_path / "parts.tsv",
+    )
+    run(path, out, atlas=atlas, permutations=199)
+    found = own_table(out, "peaks").query("cluster == 1")
+    assert found[["x", "y", "z", "region"]].to_numpy().tolist() == [
+        [-10, 0, 0, "left"],
+        [10, 0, 0, "right"],
+    ]
+    assert found["size"].fillna(0).tolist() == [8, 0]
+
+    regions = own_table(out, "regions").set_index("region")
+    assert regions["loss"].idxmax() == "left" and regions["loss"]["rest"] <= 0
+    masked = run(path, out, mask=save(tmp_path / "others.nii", labels != 1))
+    assert regions["balanced_accuracy_without"]["left"] == pytest.approx(score(masked), abs=0.011)

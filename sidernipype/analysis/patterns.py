@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from sidernipype.analysis.question import Answer, Statmap
 from sidernipype.evaluation.patterns import forward_pattern, voxel_p_values
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.peaks import peaks
+from sidernipype.images.regions import atlas_regions
 from sidernipype.learning.arrays import Array
 from sidernipype.learning.method import Paper
 
@@ -25,9 +27,18 @@ HAUFE_2014 = Paper(
 )
 
 
+class Peaked(NamedTuple):
+    """An image whose peaks are to be listed."""
+
+    method: str
+    image: str
+    values: Array
+    p: Array
+
+
 def pattern_answer(analysis: Analysis, matrix: Matrix, decisions: dict[str, Array]) -> Answer:
     """decisions: by method, the final fit's on the target's labelled maps."""
-    design, images, found = analysis.design.labelled_target, [], [pd.DataFrame()]
+    design, images, found = analysis.design.labelled_target, [], []
     if not design.preset.regresses_covariates:  # The decisions then come from maps that have them.
         design = replace(design, covariates=np.empty((len(design), 0)))
 
@@ -43,11 +54,9 @@ def pattern_answer(analysis: Analysis, matrix: Matrix, decisions: dict[str, Arra
         if design.n_families > 1 and (n := analysis.lineup.n_permutations(method)):
             images.append(Statmap(method, "patternp", _PATTERN_P, test_voxels(n)))
             for values, p, sides in zip(pattern.T, test_voxels(n).T, analysis.contrasts):
-                found.append(
-                    peak_table(values, p, matrix, method, f"pattern: {' against '.join(sides)}")
-                )
-    answer = Answer({"peaks": pd.concat(found)}, images)
-    if len(found) > 1:
+                found.append(Peaked(method, f"pattern: {' against '.join(sides)}", values, p))
+    answer = Answer({"peaks": peak_tables(analysis, matrix, found)}, images)
+    if found:
         answer.papers.append(HAUFE_2014)
         answer.methods.append(
             f"Forward patterns follow {HAUFE_2014.short}. Each "
@@ -57,10 +66,14 @@ def pattern_answer(analysis: Analysis, matrix: Matrix, decisions: dict[str, Arra
     return answer
 
 
-def peak_table(values: Array, p: Array, matrix: Matrix, method: str, image: str) -> pd.DataFrame:
-    table = peaks(values, p, matrix.mask.grid, matrix.mask.index)
-    return (
-        table.assign(method=method, image=image)[["method", "image", *table]]
-        if len(table)
-        else pd.DataFrame()
+def peak_tables(analysis: Analysis, matrix: Matrix, images: list[Peaked]) -> pd.DataFrame:
+    """The peaks of these images, with the names of their regions if there is an atlas."""
+    mask, atlas = matrix.mask, analysis.options.atlas
+    regions = (
+        atlas_regions(atlas, mask.grid, mask.index) if atlas and not analysis.has_features else {}
     )
+    tables = [pd.DataFrame()]
+    for method, image, values, p in images:
+        if len(table := peaks(values, p, mask, regions)):
+            tables.append(table.assign(method=method, image=image)[["method", "image", *table]])
+    return pd.concat(tables)

@@ -29,7 +29,11 @@ _SCORE = "The cross-validated score of the region."
 _SCORE_P = "Family-wise corrected p-values of the score, over regions."
 _METHODS = (
     "The analysis was repeated in each region, on the plain kernel of its voxels, and corrected over "
-    "regions with the maximum statistic."
+    "regions with the maximum statistic. It was also repeated on all voxels but each region’s."
+)
+_LOSS = (
+    "In the table of regions, loss is what the score of all voxels falls by without the region. It has no "
+    "p-value, and a region that decodes well has no loss if others carry the same information."
 )
 
 
@@ -40,28 +44,40 @@ class Regions(Question):
         return [Task(method) for method in methods if options.atlas]
 
     def run(self, analysis: Analysis, matrix: Matrix, task: Task) -> Values:
-        """Each region's score, and the best score of all regions under each permutation."""
+        """The score in each region and without it, and the best of all regions under each permutation."""
         if analysis.has_features:  # Their atlas only shows where they are.
             return {}
-        lineup = analysis.lineup
-        design = analysis.design_for(task.method)
-        regions = _regions(analysis, matrix)
-        question, n = question_of(analysis.options), lineup.n_permutations(task.method)
-        (scores, further), null = np.full((2, len(regions)), np.nan), np.full(n, -np.inf)
+        lineup, question = analysis.lineup, question_of(analysis.options)
+        whole = replace(analysis.fold(matrix, task.method), prior=None)
+        regions, n = _regions(analysis, matrix), lineup.n_permutations(task.method)
+        (scores, further, without), null = np.full((3, len(regions)), np.nan), np.full(n, -np.inf)
         for number, positions in enumerate(regions.values()):
             voxels = matrix.columns(positions, lineup.pools(task.method)).astype(float)
             if not voxels.any():
                 continue
-            fold = Fold.on(design, voxels @ voxels.T, voxels.T)
+            fold = Fold.on(whole, voxels @ voxels.T, voxels.T)
             scores[number], own, further[number] = question.in_region(fold, lineup, task.method, n)
             null = np.maximum(null, own)
-        return {"scores": scores, "null": null, "further_p": further}
+            if len(positions) < matrix.n_voxels:
+                others = (
+                    None if whole.all_voxels is None else np.delete(whole.all_voxels, positions, 0)
+                )
+                rest = Fold.on(whole, whole.all_gram - fold.all_gram, others)
+                without[number] = question.in_region(rest, lineup, task.method, 0).score
+        loss = question.in_region(whole, lineup, task.method, 0).score - without
+        return {
+            "scores": scores,
+            "null": null,
+            "further_p": further,
+            "without": without,
+            "loss": loss,
+        }
 
     def answer(self, analysis: Analysis, matrix: Matrix, results: Results) -> Answer:
         if analysis.has_features:
             return Answer()
         regions, tables = _regions(analysis, matrix), []
-        answer = Answer(sections={"Regions": "regions"}, methods=[_METHODS])
+        answer = Answer(sections={"Regions": "regions"}, notes=[_LOSS], methods=[_METHODS])
         members = list(regions.values())
         for method, (own,) in results[self.name].items():
             scores, tested = own["scores"], len(own["null"]) > 0
@@ -75,6 +91,8 @@ class Regions(Question):
             table |= {
                 analysis.lineup.headline: scores,
                 "p_fwe": p,
+                f"{analysis.lineup.headline}_without": own["without"],
+                "loss": own["loss"],
             }
             tables.append(pd.DataFrame(table))
             # Where regions overlap, a voxel shows the best of them.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from sidernipype.analysis.analysis import Analysis
-from sidernipype.analysis.patterns import peak_table
+from sidernipype.analysis.patterns import Peaked, peak_tables
 from sidernipype.analysis.question import Answer, Question, Results, Statmap, Task, Values
 from sidernipype.config.options import Options
 from sidernipype.evaluation.permutations import p_values
@@ -45,7 +45,9 @@ class Spheres(Question):
             answer.images.append(
                 Statmap("searchlight", "accuracyp", _SCORE_P, p := p_values(scores, null))
             )
-            answer.tables["peaks"] = peak_table(scores, p, matrix, "searchlight", "score")
+            answer.tables["peaks"] = peak_tables(
+                analysis, matrix, [Peaked("searchlight", "score", scores, p)]
+            )
         answer.methods.append(
             f"A searchlight of radius {analysis.options.searchlight:g} mm fitted a least-squares SVM to the "
             "target’s maps, with their parts within runs, between runs and between subjects "
