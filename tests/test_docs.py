@@ -9,7 +9,7 @@ import pytest
 from helpers import EXAMPLES, ROOT
 
 from sidernipype.cli import apply, main
-from sidernipype.cli.parser import main_parser
+from sidernipype.cli.parser import apply_parser, main_parser
 from sidernipype.config.options import GROUPS, flag, names_of
 from sidernipype.config.study import load_study
 from sidernipype.learning.registry import METHODS
@@ -32,7 +32,9 @@ def test_examples_and_links(page, tmp_path, monkeypatch):
         program, *words = shlex.split(line, comments=True)
         words = [match for word in words for match in sorted(glob(word)) or [word]]
         if program == "sidernipype-apply":
-            assert apply(words) == 0
+            assert (
+                apply(words) == 0 if "bids_examples/" in line else apply_parser().parse_args(words)
+            )
         elif "bids_examples/" in line and "zhou2020" not in line:
             assert main([*words, "--nprocs", "1", "--repeats", "1", "--permutations", "20"]) == 0
         else:

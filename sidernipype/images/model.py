@@ -1,6 +1,7 @@
 """A shared model: an image in the maps' units, and a sidecar with the intercept. Or plain weights."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
@@ -119,29 +120,32 @@ class Model:
         """Where a map has no data, the model's mean image stands in. For plain weights, these maps' mean does."""
         (grid, index, weights), mean = self._values, self._mean()
         sampler_for = cache(lambda own: sampler(own, grid, index, file.path))
-        products, coverage, gaps, problems = {}, {}, {}, list[UserError]()
-        sums, counts = np.zeros((2, len(index)))
+        # Most maps have the same gaps, so what follows from those is computed once for each set of them.
+        products, gaps, coverage, problems = {}, {}, {}, list[UserError]()
+        sums = np.zeros(len(index))
         for group in by_file(files):
             try:
                 for file, own, values in read_data(group):
-                    known = (sampled := sampler_for(own)(values)) != 0
-                    coverage[file] = self._coverage(file, known, mean is not None)
-                    products[file], gaps[file] = sampled @ weights, np.packbits(~known)
+                    sampled = sampler_for(own)(values).astype(float)
+                    gaps[file] = key = np.packbits(sampled == 0).tobytes()
+                    if key not in coverage:
+                        coverage[key] = self._coverage(file, sampled != 0, mean is not None)
+                    products[file] = sampled @ weights
                     sums += sampled
-                    counts += known
             except UserError as problem:
                 problems.append(problem)
         raise_together(problems)
+
+        def unpacked(key: bytes) -> Array:
+            return np.unpackbits(np.frombuffer(key, np.uint8), count=len(index))
+
         if mean is None:
+            counts = sum(n * (1.0 - unpacked(key)) for key, n in Counter(gaps.values()).items())
             mean = sums / np.maximum(counts, 1) * (not self.parts)
-        filling, intercept = (
-            mean[:, None] * weights,
-            [part["Intercept"] for part in self.parts] or 0,
-        )
-        filled = [
-            products[own] + np.unpackbits(gaps[own], count=len(index)) @ filling for own in files
-        ]
-        return Applied(np.array(filled) + intercept, np.array([coverage[own] for own in files]))
+        fillings = {key: (unpacked(key) * mean) @ weights for key in coverage}
+        decisions = np.array([products[own] + fillings[gaps[own]] for own in files])
+        intercept = [part["Intercept"] for part in self.parts] or 0
+        return Applied(decisions + intercept, np.array([coverage[gaps[own]] for own in files]))
 
     def _mean(self) -> Array | None:
         paths = [self.path.with_name(name) for name in self.get("MeanImages") or []]
