@@ -29,6 +29,7 @@ from scipy.ndimage import gaussian_filter
 from sidernipype import UserError, apply_model
 from sidernipype.datasets.maps import MapFile
 from sidernipype.images.grids import Volume
+from sidernipype.images.mask import Mask
 from sidernipype.images.peaks import peaks
 from sidernipype.images.reading import read_map
 from sidernipype.images.resampling import sampler
@@ -265,7 +266,11 @@ def test_peaks_equal_nilearns_on_the_whole_image():
     image, cut = nib.Nifti1Image(values, AFFINE), 2 * values.std()
     flat = values.ravel("F")
     ours = peaks(
-        flat, np.where(abs(flat) > cut, 0.01, 1), Volume.of(image), np.arange(flat.size), 999
+        flat,
+        np.where(abs(flat) > cut, 0.01, 1),
+        Mask(Volume.of(image), np.arange(flat.size)),
+        {},
+        999,
     )
     theirs = get_clusters_table(image, cut, two_sided=True).query("`Cluster Size (mm3)` != ''")
     theirs = theirs.sort_values("Peak Stat", key=abs, ascending=False).iloc[:, 1:].astype(float)

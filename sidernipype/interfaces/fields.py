@@ -69,8 +69,8 @@ def _trait(kind: Any, least: float | None = None, **metadata: Any) -> Any:
         return Flat(_trait(parts[0]), **metadata)
     if origin is dict:
         return traits.Dict(traits.Str, **metadata)
-    if least is not None and kind is not str:
-        return traits.Range(kind(least), **metadata)
+    if least is not None:  # Beside a number, a name must be given as text.
+        return traits.Str(**metadata) if kind is str else traits.Range(kind(least), **metadata)
     return {Path: AbsolutePath, str: Name, bool: traits.Bool, int: traits.Int, float: traits.Float}[
         kind
     ](**metadata)

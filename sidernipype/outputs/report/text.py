@@ -119,7 +119,9 @@ class Wording:
         return f"{self.lead} against {rival}, scored alike: {'; '.join(leads)}." if leads else ""
 
     def dependence(self) -> str:
-        if self.analysis.design.between or "svm" not in self.analysis.lineup.references:
+        if self.analysis.design.between or "svm" not in set(self.rows) & set(
+            self.analysis.lineup.references
+        ):
             return ""
         before, after = (self.rows[m]["subject_dependence"] for m in ("svm", self.lead))
         return (
