@@ -83,6 +83,15 @@ def watch(*words):
     return time.perf_counter() - start, peak / 1e9, steps
 
 
+def floor(files, n_voxels):
+    """Decompression and one Gram product, on one core, each scaled up from a sample."""
+    block = np.ones((len(files), 4096), np.float32)
+    with threadpool_limits(1):
+        product = seconds(lambda: block @ block.T, best_of=2) * n_voxels / 4096
+    reading = seconds(lambda: [igzip.decompress(Path(file).read_bytes()) for file in files[:40]])
+    return product + reading * len(files) / 40
+
+
 def write_part(folder, voxel_mm, seed):
     if not (done := folder / f"{voxel_mm}mm_{seed}" / "done").exists():
         write_dataset(
@@ -138,18 +147,6 @@ class Study:
         source = self.table if SIZES[self.size][0] > 1 else Path(self.files[0]).parents[2]
         return watch(*COMMAND, source, out, "group", "--task", "c", "--source", "a", "b", *options)
 
-    def floor(self):
-        """Decompression and one Gram product, on one core, each scaled up from a sample."""
-        block = np.ones((len(self.files), 4096), np.float32)
-        with threadpool_limits(1):
-            product = seconds(lambda: block @ block.T, best_of=2) * len(self.index) / 4096
-        return (
-            product
-            + seconds(lambda: [igzip.decompress(Path(f).read_bytes()) for f in self.files[:40]])
-            * len(self.files)
-            / 40
-        )
-
 
 def whole_runs(study):
     options = ["--repeats", "1"] if study.size == "huge" else []
@@ -159,7 +156,7 @@ def whole_runs(study):
         json.dumps({name: round(at, 1) for name, at in steps.items()}),
         flush=True,
     )
-    row = {"ours": ours, "GB": memory, "floor": study.floor()}
+    row = {"ours": ours, "GB": memory, "floor": floor(study.files, len(study.index))}
     if study.size in ("large", "huge"):
         yield " ".join(["command", *options]), row
         return
