@@ -12,11 +12,11 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from benchmarks.common import fold_of, in_parallel, show, standardized
 from benchmarks.designs import DESIGNS, INSIDE, WITH_LIBRARY, draw
 from sidernipype.evaluation import statistics
+from sidernipype.evaluation.closed import searchlight
 from sidernipype.evaluation.crossval import cross_scores, cross_validate, mean_score
 from sidernipype.evaluation.patterns import voxel_p_values
 from sidernipype.evaluation.permutations import null_scores, p_values
 from sidernipype.evaluation.recipe import Recipe
-from sidernipype.evaluation.searchlight import searchlight
 from sidernipype.evaluation.splitters import Scheme
 from sidernipype.images import screening
 from sidernipype.learning.arrays import Groups, one_hot

@@ -33,10 +33,10 @@ from sidernipype.config.presets import PUBLISHED
 from sidernipype.datasets.discovery import find_maps
 from sidernipype.datasets.layouts import Layouts
 from sidernipype.datasets.maps import MapFile
+from sidernipype.evaluation.closed import searchlight
 from sidernipype.evaluation.crossval import cross_scores, cross_validate
 from sidernipype.evaluation.permutations import Relabelling, null_scores
 from sidernipype.evaluation.recipe import Recipe
-from sidernipype.evaluation.searchlight import searchlight
 from sidernipype.evaluation.splitters import Scheme
 from sidernipype.images.reading import read_map
 from sidernipype.images.regions import spheres

@@ -27,11 +27,11 @@ from benchmarks.calibration import prepared, significance
 from sidernipype import UserError, apply_model
 from sidernipype.cli import apply
 from sidernipype.evaluation import statistics
+from sidernipype.evaluation.closed import searchlight
 from sidernipype.evaluation.crossval import cross_validate
 from sidernipype.evaluation.patterns import voxel_p_values
 from sidernipype.evaluation.permutations import Relabelling, null_scores, p_values
 from sidernipype.evaluation.recipe import Recipe
-from sidernipype.evaluation.searchlight import searchlight
 from sidernipype.evaluation.splitters import Scheme
 
 

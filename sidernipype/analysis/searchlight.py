@@ -6,8 +6,8 @@ from sidernipype.analysis.analysis import Analysis
 from sidernipype.analysis.patterns import Peaked, peak_tables
 from sidernipype.analysis.question import Answer, Question, Results, Statmap, Task, Values
 from sidernipype.config.options import Options
+from sidernipype.evaluation.closed import searchlight
 from sidernipype.evaluation.permutations import p_values
-from sidernipype.evaluation.searchlight import searchlight
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.regions import spheres
 from sidernipype.utils.errors import UsageError
