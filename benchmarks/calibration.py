@@ -12,9 +12,9 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from benchmarks.common import fold_of, in_parallel, show, standardized
 from benchmarks.designs import DESIGNS, INSIDE, WITH_LIBRARY, draw
 from sidernipype.evaluation import statistics
-from sidernipype.evaluation.closed import searchlight
+from sidernipype.evaluation.closed import ClosedForm, searchlight
 from sidernipype.evaluation.crossval import cross_scores, cross_validate, mean_score
-from sidernipype.evaluation.patterns import voxel_p_values
+from sidernipype.evaluation.patterns import VoxelTest
 from sidernipype.evaluation.permutations import null_scores, p_values
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.splitters import Scheme
@@ -26,7 +26,7 @@ from sidernipype.learning.nuisance import covariate_columns
 from sidernipype.learning.probabilities import probabilities
 
 STRENGTHS = ("none", "weak", "strong")
-PLACES = ("voxel", "region", "sphere")
+PLACES = ("voxel", "region", "large atlas", "sphere")
 SIDER = Recipe("sider")
 
 
@@ -72,15 +72,21 @@ def significance(X, y, known, inside, scheme, n, strength):
     null = np.max([null_scores(region, SIDER, scheme, 0, n) for region in regions], axis=0)
     voxels = X[target.rows].astype(np.float32)
     spheres = np.arange(len(inside) // 6 * 6).reshape(-1, 6)
+    halves, closed = spheres.reshape(2, -1), ClosedForm(target, None, n, scheme.seed)
+    test = VoxelTest(target, n, scheme.seed)
     places = {
-        "voxel": (voxel_p_values([voxels], target, n, scheme.seed).min(axis=1), inside),
+        "voxel": (test.p_values([test(voxels)]).min(axis=1), inside),
         "region": (
             p_values([cross_scores(region, SIDER, repeats)[0] for region in regions], null),
             np.array([True, False]),
         ),
         "sphere": (
-            p_values(*searchlight(voxels, [spheres], target, repeats, n, scheme.seed)),
+            p_values(*searchlight(closed, voxels, [spheres])[1:]),
             inside[spheres].any(axis=1),
+        ),
+        "large atlas": (
+            p_values(*searchlight(closed, voxels, [halves])[1:]),
+            np.array([True, False]),
         ),
     }
     for place, (p, planted) in places.items():

@@ -33,7 +33,7 @@ from sidernipype.config.presets import PUBLISHED
 from sidernipype.datasets.discovery import find_maps
 from sidernipype.datasets.layouts import Layouts
 from sidernipype.datasets.maps import MapFile
-from sidernipype.evaluation.closed import searchlight
+from sidernipype.evaluation.closed import ClosedForm, searchlight
 from sidernipype.evaluation.crossval import cross_scores, cross_validate
 from sidernipype.evaluation.permutations import Relabelling, null_scores
 from sidernipype.evaluation.recipe import Recipe
@@ -44,7 +44,7 @@ from sidernipype.learning.arrays import codes_of, one_hot
 
 COMMAND = [sys.executable, "-m", "sidernipype"]
 #: Datasets of 240 maps (3 tasks × 20 people × 2 runs × 2 conditions), and their voxel size.
-SIZES = {"small": (1, 8), "paper": (1, 2), "large": (10, 2), "huge": (42, 2)}
+SIZES = {"small": (1, 8), "paper": (1, 2), "large": (10, 2)}
 WORKFLOW = """
 import sys, pandas as pd
 from sidernipype.workflows import init_sider_wf
@@ -149,16 +149,15 @@ class Study:
 
 
 def whole_runs(study):
-    options = ["--repeats", "1"] if study.size == "huge" else []
-    ours, memory, steps = study.command(*options)
+    ours, memory, steps = study.command()
     print(
         f"{study.size}: steps started at",
         json.dumps({name: round(at, 1) for name, at in steps.items()}),
         flush=True,
     )
     row = {"ours": ours, "GB": memory, "floor": floor(study.files, len(study.index))}
-    if study.size in ("large", "huge"):
-        yield " ".join(["command", *options]), row
+    if study.size == "large":
+        yield "command", row
         return
     train, test = study.split()
     decoder = partial(peers.decoder_fold, study.files, study.y, study.people)
@@ -273,18 +272,15 @@ def searchlights(study):
     if study.size == "large":
         return
     fold, radius = study.fold.take(study.target), 2.5 * SIZES[study.size][1]
-    X, y, repeats = study.X[study.target], study.y[study.target], Scheme().draw(fold)
+    X, y, repeats = study.X[study.target], study.y[study.target], Scheme(5, 1).draw(fold)
     # A line of spheres through the planted effect, and nilearn gets the same centred maps.
     offsets = study.grid.positions(study.index) - PLANTED_MM["stop"]
-    centres = np.sort(
-        np.argsort(np.hypot(offsets[:, 1], offsets[:, 2]) + 1e-3 * abs(offsets[:, 0]))[:60]
-    )
-    near = np.unique(np.concatenate(list(spheres(study.grid, study.index, radius, centres, 60))))[
-        1:
-    ]
-    start = time.perf_counter()
-    members = spheres(study.grid, study.index[near], radius, np.searchsorted(near, centres), 30)
-    scores, _ = searchlight(X[:, near], members, fold, repeats, 1000, 0)
+    middle = np.linalg.norm(offsets, axis=1).argmin()
+    centres, closed = np.arange(middle - 30, middle + 30), ClosedForm(fold, repeats, 1000, 0)
+    slab, members = spheres(study.grid, study.index, radius, slice(middle - 30, middle + 30), 60)
+    used, members = np.unique(np.r_[-1, next(members).ravel()], return_inverse=True)
+    near, start = slab.start + used[1:], time.perf_counter()
+    scores = searchlight(closed, X[:, near], [members[1:].reshape(60, -1) - 1])[0]
     ours = time.perf_counter() - start
 
     def image(values, where):
@@ -359,10 +355,10 @@ def subspaces(study):
             ),
             ("mida", "pykale", lambda: MIDA(30).fit(study.X, group_labels=D).transform(study.X)),
         ):
-            # The peer embeds once, for all folds.
+            # The peer, too, embeds anew in each fold.
             start, Z = time.perf_counter(), embed()
             once, K = time.perf_counter() - start, (Z @ Z.T / Z.var(axis=0).sum()).astype(float)
-            theirs = once + 50 * seconds(peers.svc_fit, K, study.y, ~test, test, 1, best_of=3)
+            theirs = 50 * (once + seconds(peers.svc_fit, K, study.y, ~test, test, 1, best_of=3))
             ours = gram + seconds(cross_scores, fold, Recipe(method), Scheme().draw(fold))
             yield f"{method}, 50 folds", {"ours": ours, "peer": peer, "theirs": theirs}
     region = fold_of(study.X[:, :1000].astype(float), study.y, **study.design)
@@ -476,7 +472,7 @@ def main():
     rows = [{"feature": name, **row} for name, row in start_up(folder)]
     for size in arguments.sizes:
         study = Study(folder, size)
-        for feature in ["whole_runs"] if size == "huge" else arguments.features:
+        for feature in arguments.features:
             # Steps on the Gram matrix are compared on one core, as the command runs them.
             with threadpool_limits(None if feature in ("whole_runs", "estimators") else 1):
                 rows += [

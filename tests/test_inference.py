@@ -27,9 +27,9 @@ from benchmarks.calibration import prepared, significance
 from sidernipype import UserError, apply_model
 from sidernipype.cli import apply
 from sidernipype.evaluation import statistics
-from sidernipype.evaluation.closed import searchlight
+from sidernipype.evaluation.closed import ClosedForm, searchlight
 from sidernipype.evaluation.crossval import cross_validate
-from sidernipype.evaluation.patterns import voxel_p_values
+from sidernipype.evaluation.patterns import VoxelTest
 from sidernipype.evaluation.permutations import Relabelling, null_scores, p_values
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.splitters import Scheme
@@ -46,8 +46,8 @@ def test_false_positives_come_at_the_nominal_rate(design):
     studies = pd.DataFrame(
         significance(*prepared(design, 0, seed), Scheme(3, 1, seed), 19, 0) for seed in range(20)
     )
-    tests = studies[["score", "voxel", "region", "sphere"]].astype(float)
-    assert (tests <= 0.05).sum().max() <= 4
+    tests = studies[["score", "voxel", "region", "large atlas", "sphere"]].astype(float)
+    assert (tests <= 0.05).sum().max() <= 5
     assert tests.mean().between(0.3, 0.85).all()
 
 
@@ -66,7 +66,7 @@ def test_predicting_a_number_from_noise(between):
         null = null_scores(fold, Recipe("sider"), scheme, 0, 39)
         rows.append((observed.value, p_values(observed.value, null) <= 0.05, low <= 0 <= high))
         members = [np.arange(60).reshape(-1, 6)]
-        scores, best = searchlight(X, members, fold, scheme.draw(fold), 39, seed)
+        _, scores, best = searchlight(ClosedForm(fold, None, 39, seed), X, members)
         spheres.append(p_values(scores.max(), best) <= 0.05)
     assert np.mean(spheres) < 0.1
     correlation, false_positives, covered = np.mean(rows, axis=0)
@@ -118,6 +118,11 @@ def test_a_better_score_never_gets_a_wider_interval(n_trials):
     assert (np.diff(widths) < 1e-9).all() and widths[-1] < 0.8 * widths[0]
 
 
+def voxel_p_values(X, fold, n, seed):
+    test = VoxelTest(fold, n, seed)
+    return test.p_values(map(test, np.array_split(X, 2, axis=1)))
+
+
 def test_the_voxel_test_equals_a_literal_wild_bootstrap():
     """A sandwich t over people, with the whole model fitted anew to each flip of the residuals."""
     X, y, people, _ = simulate(0, 20, between=True, effect=1.0, n_voxels=30)
@@ -132,7 +137,7 @@ def test_the_voxel_test_equals_a_literal_wild_bootstrap():
 
     left, rng = X - null @ np.linalg.pinv(null) @ X, np.random.default_rng(1)
     highest = np.array([t(rng.choice([-1, 1], (20, 1)) * left).max() for _ in range(2000)])
-    ours = voxel_p_values([X], fold_of(X, y, people, covariates=age[:, None]), 2000, 0)[:, 0]
+    ours = voxel_p_values(X, fold_of(X, y, people, covariates=age[:, None]), 2000, 0)[:, 0]
     np.testing.assert_allclose(
         ours, (highest * (20 / 19) ** 0.5 >= t(X)[:, None]).mean(axis=1), atol=0.04
     )
@@ -149,7 +154,7 @@ def test_no_false_voxels_beside_an_effect_or_from_a_noisier_group(between, effec
         y = 1 * (people < 8) if between else y
         X *= np.where(y, noisier, 1)[:, None]
         X[:, :30] += effect * y[:, None]
-        p = voxel_p_values([X], fold_of(X, y, people), 99, seed)[:, 0]
+        p = voxel_p_values(X, fold_of(X, y, people), 99, seed)[:, 0]
         false.append(p[30:].min() <= 0.05)
         found.append(np.mean(p[:30] <= 0.05))
     assert np.mean(false) < 0.12
@@ -211,7 +216,7 @@ def test_the_searchlight_equals_a_ridge_in_each_sphere():
     X /= X.reshape(10, 4, -1).std(axis=1)[people]  # so that all people get the same weight
     fold, members = fold_of(X, y, people), np.array([[0, 1, 2, -1], [9, 10, 11, 12]])
     repeats = Scheme(5, 2).draw(fold)
-    scores, _ = searchlight(X.astype(np.float32), [members], fold, repeats, 0, 0)
+    scores = searchlight(ClosedForm(fold, repeats, 0, 0), X, [members])[0]
     for sphere, ours in zip(members, scores):
         Z = (X - X.reshape(10, 4, -1).mean(axis=1)[people])[:, sphere[sphere >= 0]]
         tests = [np.isin(people, held) for splits in repeats for held in splits]

@@ -27,7 +27,7 @@ from helpers import (
 
 from sidernipype import apply_model
 from sidernipype.config.options import Resources
-from sidernipype.config.resources import GB, Budget, _cgroup_limits, memory_needed
+from sidernipype.config.resources import GB, Budget, Size, _cgroup_limits, memory_needed
 from sidernipype.interfaces.preparing import ReadMaps
 from sidernipype.utils.files import write_bytes
 from sidernipype.workflows import init_first_level_wf, init_msl_wf, init_sider_wf, init_study_wf
@@ -265,7 +265,9 @@ def test_a_nested_workflow_asks_for_the_memory_that_its_maps_need(tmp_path):
         )
         with pytest.raises(KeyboardInterrupt):
             workflow.run("Linear", {"status_callback": note})
-    assert list(asked) == [memory_needed(n) / GB for n in (100, 8000)]
+    assert list(asked) == pytest.approx(
+        [memory_needed(Size(n), 1000) / GB for n in (100, 8000)], rel=0.05
+    )
     assert [int(text.split("--mem=")[1][:-1]) > 5000 for text in asked.values()] == [False, True]
 
 

@@ -41,13 +41,13 @@ class Analysis:
     def checked(self) -> Self:
         """Itself, unless its maps cannot give a meaningful score or its options do not fit them."""
         options = self.options
+        check_labels(self.selection)
         if not (options.within_subject or options.weights):
             check_people(
                 self.selection, self.design.labelled_target.families, options.folds is not None
             )
         if options.fold_column and not options.within_subject:
             check_whole_people(self.maps, self.design, options)
-        check_labels(self.selection)
         check_models(self.selection, options)
         check_confounding(self.selection, self.design, self.covariates, self.options)
         self._check_anatomy()

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from math import ceil
 
 import numpy as np
@@ -13,6 +14,7 @@ from sidernipype.analysis.scores import Scores
 from sidernipype.analysis.scoring import (
     RegionScore,
     Scoring,
+    closed_form,
     fit_answer,
     holding_out,
     relabelling,
@@ -20,13 +22,18 @@ from sidernipype.analysis.scoring import (
     unlabelled_of,
 )
 from sidernipype.config.options import Options
+from sidernipype.evaluation.closed import ClosedForm
 from sidernipype.evaluation.crossval import HeldOut, cross_scores, cross_validate, mean_score
 from sidernipype.evaluation.permutations import Relabelling, Tested, null_scores, redraws_folds
 from sidernipype.images.matrix import Matrix
+from sidernipype.learning.fitting import through_prior
 from sidernipype.learning.fold import Fold
+from sidernipype.utils.progress import tracked
 
-#: A job of permutations has about this many fits, or this many columns of a batched fit.
-_FITS_PER_JOB, _COLUMNS_PER_JOB, _MOST_JOBS = 10_000, 2_000, 100
+#: A job of permutations has about this many fits, or in batched fits this many targets.
+_FITS_PER_JOB, _TARGETS_PER_JOB, _MOST_JOBS = 10_000, 2e7, 100
+#: With more conditions than this, repeating the read-out for each permutation would take minutes.
+_FEW_CONDITIONS = 8
 
 
 class CrossValidation(Scoring):
@@ -36,19 +43,20 @@ class CrossValidation(Scoring):
     def run(self, analysis: Analysis, matrix: Matrix, task: Task) -> Values:
         """With several sources, `sider` also runs with each on its own; with a library, also with none."""
         fold, recipe = analysis.fold(matrix, task.method), analysis.lineup.recipe(task.method)
-        scheme, sources, by_source = analysis.lineup.scheme, analysis.selection.sources, []
-        held = cross_validate(fold, recipe, scheme)
-        if "trust" in held.notes[0] and recipe.info.sources != "ignored" and len(sources) > 1:
-            for source in sorted(sources):
-                own = fold.take(analysis.maps.source.isin(["", source]).to_numpy())
-                by_source.append(cross_validate(own, recipe, scheme).decisions)
-        unsourced = None
-        if task.method == "sider" and sources and analysis.options.library:
-            unsourced = vars(
-                replace(cross_validate(fold.take(fold.target), recipe, scheme), models=[])
-            )
+        scheme, sources = analysis.lineup.scheme, analysis.selection.sources
+        has_trust = recipe.info.under(fold.preset).has_prior and recipe.info.sources != "ignored"
+        kept = [analysis.maps.source.isin(["", own]).to_numpy() for own in sorted(sources)]
+        kept = kept * (has_trust and len(sources) > 1)
+        unsourced = [fold.target] * bool(
+            task.method == "sider" and sources and analysis.options.library
+        )
+        held, *others = (
+            cross_validate(own, recipe, scheme)
+            for own in tracked([fold, *map(fold.take, kept + unsourced)])
+        )
+        by_source = [own.decisions for own in others[: len(kept)]]
         return {
-            "unsourced": unsourced,
+            "unsourced": vars(replace(others[-1], models=[])) if unsourced else None,
             "held_out": vars(held),
             "score": mean_score(fold, held.decisions),
             "by_source": by_source,
@@ -67,8 +75,9 @@ class CrossValidation(Scoring):
         for method, parts in results[Permutations.name].items():
             if method in held:
                 read = Relabelling(analysis.lineup.recipe(method).restrict(analysis.design))
-                null = np.concatenate([part["null"] for part in parts])
-                tests[method] = Tested.of(scores.value(method), null, read.n_distinct())
+                null = np.sum([part["null"] for part in parts], axis=0)
+                observed = parts[0].get("observed", scores.value(method))
+                tests[method] = Tested.of(observed, null, read.n_distinct())
 
         # What sider scores with the library and without its sources.
         own = ran.get("sider", {}).get("unsourced")
@@ -107,6 +116,10 @@ class CrossValidation(Scoring):
                 f"For p-values we {relabelling(analysis.design)}, {test.permutations:,} times, and refitted "
                 f"the model; the smallest reachable p was {test.smallest_p:.2g}."
             )
+            for method in filter(
+                partial(_tests_in_closed_form, analysis), analysis.lineup.requested
+            ):
+                yield f"With so many conditions, the model that was tested for {method} was {closed_form(analysis)}"
 
 
 class Permutations(Question):
@@ -122,18 +135,45 @@ class Permutations(Question):
         return [Task(method, part, n) for method, n in counts.items() for part in range(n)]
 
     def run(self, analysis: Analysis, matrix: Matrix, task: Task) -> Values:
-        lineup, own = analysis.lineup, task.share(analysis.lineup.n_permutations(task.method))
-        if own.start == own.stop:
-            return {"null": np.empty(0)}
-        fold, recipe = analysis.fold(matrix, task.method), lineup.recipe(task.method)
-        return {"null": null_scores(fold, recipe, lineup.scheme, own.start, own.stop)}
+        """`null` has a score for every permutation. Those of all parts add up to the whole."""
+        lineup, method = analysis.lineup, task.method
+        null, scheme = np.zeros(n := lineup.n_permutations(method)), lineup.scheme
+        if not n:
+            return {"null": null}
+        fold, recipe = analysis.fold(matrix, method), lineup.recipe(method)
+        if _tests_in_closed_form(analysis, method):
+            fold = recipe.restrict(fold).labelled_target
+            # The library is used without any of the target's people.
+            fold = through_prior(fold, fold.prior.metric(np.empty(0, int))) if fold.prior else fold
+            closed = ClosedForm(fold, None, n, scheme.seed)
+            (agreements,) = closed.agreements(closed.smoothers(closed.weighed(fold.gram)[None]))
+            return {"null": agreements[1:] / task.n_parts, "observed": agreements[0]}
+        if _is_batched(analysis, method):  # Then each part takes some of the repeats.
+            null = null_scores(fold, recipe, scheme, 0, n, task.share(scheme.repeats))
+        elif (own := task.share(n)).start < own.stop:
+            null[own] = null_scores(fold, recipe, scheme, own.start, own.stop)
+        return {"null": null}
 
     @staticmethod
     def _n_jobs(analysis: Analysis, method: str) -> int:
-        recipe = analysis.lineup.recipe(method)
-        scheme = analysis.lineup.scheme
-        size = _COLUMNS_PER_JOB
-        if not recipe.is_batched or redraws_folds(analysis.design_for(method), recipe, scheme):
-            cost = 100 if recipe.search != "none" else 1 if recipe.info.batched else 10
-            size = max(1, _FITS_PER_JOB // (scheme.n_folds * scheme.repeats * cost))
-        return min(ceil(analysis.lineup.n_permutations(method) / size), _MOST_JOBS)
+        recipe, scheme = analysis.lineup.recipe(method), analysis.lineup.scheme
+        n = analysis.lineup.n_permutations(method)
+        if _tests_in_closed_form(analysis, method):
+            return min(n, 1)
+        if _is_batched(analysis, method):
+            targets = analysis.design.targets.size * n * scheme.n_folds * scheme.repeats
+            return min(ceil(targets / _TARGETS_PER_JOB), scheme.repeats)
+        cost = 100 if recipe.search != "none" else 1 if recipe.info.batched else 10
+        size = max(1, _FITS_PER_JOB // (scheme.n_folds * scheme.repeats * cost))
+        return min(ceil(n / size), _MOST_JOBS)
+
+
+def _is_batched(analysis: Analysis, method: str) -> bool:
+    recipe = analysis.lineup.recipe(method)
+    return recipe.is_batched and not redraws_folds(
+        analysis.design_for(method), recipe, analysis.lineup.scheme
+    )
+
+
+def _tests_in_closed_form(analysis: Analysis, method: str) -> bool:
+    return len(analysis.classes) > _FEW_CONDITIONS and analysis.lineup.has_closed_form(method)

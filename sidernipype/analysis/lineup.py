@@ -26,6 +26,8 @@ from sidernipype.utils.errors import DataError, UsageError, listing
 from sidernipype.utils.names import match
 
 DEFAULT_PERMUTATIONS = 1000
+#: Up to this many maps, the folds are drawn ten times by default.
+_FULLY_REPEATED = 2500
 
 
 def requested_methods(options: Options) -> list[str]:
@@ -145,6 +147,23 @@ class Lineup:
         return Recipe(method, params, self.options.search or usual, self.options.random_seed)
 
     @property
+    def chosen_folds(self) -> list[list[Array]] | None:
+        """For the closed form: the folds, if the user chose them. Otherwise it leaves out each family."""
+        is_chosen = self.options.folds is not None or self.options.repeats is not None
+        return self.scheme.draw(self.design) if is_chosen else None
+
+    def has_closed_form(self, method: str) -> bool:
+        """Whether a ridge in closed form may stand in for a method: the default one, with nothing chosen for it."""
+        recipe, options = self.recipe(method), self.options
+        return (
+            options.question == "decode"
+            and recipe.info.under(self.preset(method)).has_prior
+            and bool(recipe.restrict(self.design).target.all())
+            and (recipe.params, recipe.search, options.folds, options.repeats)
+            == ({}, "none", None, None)
+        )
+
+    @property
     def n_draws(self) -> int:
         """The number of permutations, wherever they are quick."""
         return (
@@ -211,8 +230,12 @@ class Lineup:
             )
         if n - ceil(n / n_folds) < 2:
             raise DataError(f"--folds {n_folds} leaves too few {who} to train on. Use more folds.")
+        # A fit's time grows with the cube of the maps, so the largest studies get fewer repeats.
+        repeats = min(max(round(10 * (_FULLY_REPEATED / len(self.design)) ** 3), 2), 10)
         return Scheme(
-            n_folds, 1 if n_folds == n else self.options.repeats or 10, self.options.random_seed
+            n_folds,
+            1 if n_folds == n else self.options.repeats or repeats,
+            self.options.random_seed,
         )
 
     def _obstacle(self, name: str) -> str:

@@ -1,15 +1,15 @@
 """Which voxels follow the label? The forward pattern of each fit, and a test of each voxel."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.analysis.question import Answer, Statmap
-from sidernipype.evaluation.patterns import forward_pattern, voxel_p_values
+from sidernipype.evaluation.patterns import VoxelTest, forward_pattern
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.peaks import peaks
 from sidernipype.images.regions import atlas_regions
@@ -42,18 +42,37 @@ def pattern_answer(analysis: Analysis, matrix: Matrix, decisions: dict[str, Arra
     if not design.preset.regresses_covariates:  # The decisions then come from maps that have them.
         design = replace(design, covariates=np.empty((len(design), 0)))
 
-    @cache
-    def test_voxels(n_draws: int) -> Array:
-        """No method changes these p-values."""
-        blocks, seed = matrix.blocks(target_only=True), analysis.options.random_seed
-        return voxel_p_values(blocks, analysis.target_fold(matrix), n_draws, seed)
+    draws = {m: analysis.lineup.n_permutations(m) * (design.n_families > 1) for m in decisions}
+    # No method changes the test of the voxels.
+    seed, fold = analysis.options.random_seed, analysis.target_fold(matrix)
+    tests = {n: VoxelTest(fold, n, seed) for n in set(draws.values()) if n}
+    functions: dict[Any, Callable] = {
+        m: forward_pattern(own, design) for m, own in decisions.items()
+    } | tests
+    blocks = (
+        list(
+            matrix.each_block(
+                lambda block, _: {key: own(block.values) for key, own in functions.items()},
+                target_only=True,
+            )
+        )
+        if functions
+        else []
+    )
+    p_values = {n: test.p_values(own[n] for own in blocks) for n, test in tests.items()}
 
-    for method, own in decisions.items():
-        pattern = forward_pattern(matrix.blocks(target_only=True), own, design)
-        images.append(Statmap(method, "pattern", _PATTERN, pattern))
-        if design.n_families > 1 and (n := analysis.lineup.n_permutations(method)):
-            images.append(Statmap(method, "patternp", _PATTERN_P, test_voxels(n)))
-            for values, p, sides in zip(pattern.T, test_voxels(n).T, analysis.contrasts):
+    for method, n in draws.items():
+        images.append(
+            Statmap(
+                method,
+                "pattern",
+                _PATTERN,
+                pattern := np.concatenate([own[method] for own in blocks]),
+            )
+        )
+        if n:
+            images.append(Statmap(method, "patternp", _PATTERN_P, p_values[n]))
+            for values, p, sides in zip(pattern.T, p_values[n].T, analysis.contrasts):
                 found.append(Peaked(method, f"pattern: {' against '.join(sides)}", values, p))
     answer = Answer({"peaks": peak_tables(analysis, matrix, found)}, images)
     if found:

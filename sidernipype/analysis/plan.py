@@ -1,7 +1,5 @@
 """Everything that can be found out, and found wrong, before any long work."""
 
-import os
-import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,10 +11,10 @@ from sidernipype.analysis.first_level_options import (
     options_that_made,
     with_earlier_options,
 )
-from sidernipype.analysis.lineup import method_params, requested_methods
+from sidernipype.analysis.lineup import method_params
 from sidernipype.analysis.models import model_features, with_model_labels
-from sidernipype.config.options import Inputs, Options
-from sidernipype.config.resources import memory_needed
+from sidernipype.analysis.sizes import map_bytes, size_of
+from sidernipype.config.options import Inputs
 from sidernipype.config.study import Study
 from sidernipype.datasets.catalogue import Catalogue
 from sidernipype.datasets.checks import check_listed_once
@@ -28,12 +26,8 @@ from sidernipype.datasets.selection import check_problems
 from sidernipype.images.first_level import check_patterns
 from sidernipype.images.participant import check_job, pending
 from sidernipype.images.reading import inspect
-from sidernipype.learning.registry import METHODS
 from sidernipype.utils.errors import UsageError, UserError, raise_together
 from sidernipype.utils.files import require
-
-#: What a map that is still to be made is taken to hold: a brain at 2 mm.
-_TYPICAL_BYTES = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -65,35 +59,8 @@ class Plan:
 
     def disk_needed(self) -> int:
         """Roughly: each map once as read, and once in each analysis's matrix."""
-        matrices = sum(size_of(a.maps)[1] + 8 * len(a.maps) ** 2 for a in self.analyses)
-        return matrices + sum(map(_map_bytes, set(self.maps.path))) * bool(self.analyses)
-
-
-def _map_bytes(path: str) -> int:
-    """About how many bytes a map has once it is masked: its compressed size, or a third of a plain volume."""
-    if not os.path.exists(path):
-        return _TYPICAL_BYTES
-    return os.path.getsize(path) // (
-        3 if re.search(r"(?<!scalar)(?<!tseries)\.nii$|\.img$", path) else 1
-    )
-
-
-def size_of(maps: MapTable) -> tuple[int, int]:
-    """How many maps there are, and about how many bytes their matrix will have."""
-    first = maps.path.iloc[0]
-    return len(maps), len(maps) * _map_bytes(first) // int((maps.path == first).sum())
-
-
-def memory_of(size: tuple[int, int], options: Options) -> int:
-    """The bytes that one step of an analysis of this size needs."""
-    methods = requested_methods(options)
-    holds_voxels = options.searchlight or any(METHODS[name].needs_voxels for name in methods)
-    return memory_needed(size[0], size[1] if holds_voxels or options.reduce else 0)
-
-
-def library_memory(maps: MapTable) -> int:
-    """The bytes needed to learn a library, or to use it: it is held in memory, with its directions."""
-    return memory_needed(min(len(maps), 3000), size_of(maps)[1]) if len(maps) else 0
+        matrices = sum(size_of(a.maps).n_bytes + 8 * len(a.maps) ** 2 for a in self.analyses)
+        return matrices + sum(map(map_bytes, set(self.maps.path))) * bool(self.analyses)
 
 
 def make_plan(study: Study, output_dir: Path, level: str = "group", thorough: bool = False) -> Plan:

@@ -21,7 +21,7 @@ from sidernipype.datasets.selection import Selection
 from sidernipype.images.grids import Features
 from sidernipype.images.mask import Mask
 from sidernipype.images.masking import mask_maps, without_empty
-from sidernipype.images.matrix import Matrix
+from sidernipype.images.matrix import Block, Matrix
 from sidernipype.images.reducing import Reducer
 from sidernipype.images.store import Store, read_maps
 from sidernipype.learning.arrays import Array, codes_of
@@ -39,7 +39,7 @@ from sidernipype.learning.likeness import alike_groups
 from sidernipype.learning.prior import OURS, Frame, Prior, make_frame
 from sidernipype.utils.archive import load_archive, save_archive
 from sidernipype.utils.errors import DataError
-from sidernipype.utils.threads import in_order
+from sidernipype.utils.progress import stage
 
 
 def prepare_matrix(
@@ -62,7 +62,8 @@ def prepare_matrix(
         selection = without_trained(without_empty(selection, store), store, options)
         maps = without_undecodable(selection.maps, selection.conditions, options)
         selection = replace(selection, maps=maps)
-        selection, matrix = mask_maps(selection, store, folder, options.mask, preset, n_threads)
+        with stage(0, 0.3):
+            selection, matrix = mask_maps(selection, store, folder, options.mask, preset, n_threads)
         matrix = _reduced(matrix, selection.used, options.reduce) if options.reduce else matrix
         query = selection.used.features.iloc[0]
         patterns = json.loads(query)[0] if query else []
@@ -77,10 +78,12 @@ def prepare_matrix(
     )
     theirs = {own for library, _, _ in matched for own in library.about.get("digests", [])}
     matrix.digests += sorted(theirs - set(matrix.digests))
+    matrix.n_threads = n_threads
     _write_frame(matrix, matched)
-    products = _products(matrix, False, n_threads)
+    with stage(0.3, 1):
+        products = _products(matrix, False)
     if preset.pools_experiments and selection.sources:
-        products["gram_pooled"] = _products(matrix, True, n_threads)["gram"]
+        products["gram_pooled"] = _products(matrix, True)["gram"]
     matrix.save(**products)
     return _mark_alike(selection, products["gram"])
 
@@ -153,7 +156,7 @@ def prior_of(matrix: Matrix, design: Design) -> Prior:
         own["shared"] and LibraryMaps(**own["shared"]),
     )
     coordinates = matrix.saved("coordinates")
-    coordinates = _products(matrix, False, 1)["coordinates"] if coordinates is None else coordinates
+    coordinates = _products(matrix, False)["coordinates"] if coordinates is None else coordinates
     frame = Frame(**own | {"fixed": fixed, "shared": shared})
     return Prior(frame, coordinates, gram_matrix(matrix), design)
 
@@ -161,23 +164,21 @@ def prior_of(matrix: Matrix, design: Design) -> Prior:
 def gram_matrix(matrix: Matrix, pooled: bool = False) -> Array:
     """The products of the standardised maps with each other."""
     saved = matrix.saved("gram_pooled" if pooled else "gram")
-    return _products(matrix, pooled, 1)["gram"] if saved is None else saved
+    return _products(matrix, pooled)["gram"] if saved is None else saved
 
 
-def _products(matrix: Matrix, pooled: bool, n_threads: int) -> dict[str, Array]:
+def _products(matrix: Matrix, pooled: bool) -> dict[str, Array]:
     """One pass over the voxels, for the Gram matrix and the maps' coordinates along the prior's directions."""
     directions = directions_of(matrix)
 
-    def product(part: range) -> tuple[Array, Array]:
-        block = matrix.block(part, pooled).values
-        return block_product(block, matrix.n_voxels), block @ directions[
-            :, part.start : part.stop
-        ].T
+    def product(block: Block, part: range) -> tuple[Array, Array]:
+        along = directions[:, part.start : part.stop].T
+        return block_product(block.values, matrix.n_voxels), block.values @ along
 
     gram, coordinates = (
         np.zeros((len(matrix.paths), n)) for n in (len(matrix.paths), len(directions))
     )
-    for square, along in in_order(product, matrix.parts(), n_threads):
+    for square, along in matrix.each_block(product, pooled):
         gram += square
         coordinates += along
     return {"gram": gram, "coordinates": coordinates}

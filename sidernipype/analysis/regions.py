@@ -1,6 +1,9 @@
 """In which regions can the label be decoded? The whole analysis again, on the same folds, in each."""
 
 from dataclasses import replace
+from functools import partial
+from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,14 +19,18 @@ from sidernipype.analysis.question import (
     Values,
 )
 from sidernipype.analysis.registry import question_of
+from sidernipype.analysis.scoring import closed_form
 from sidernipype.config.options import Options
+from sidernipype.evaluation.closed import ClosedForm
 from sidernipype.evaluation.permutations import p_values
+from sidernipype.images.atlases import read_atlases
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.regions import atlas_regions
 from sidernipype.learning.arrays import Array
 from sidernipype.learning.fold import Fold
 from sidernipype.utils.errors import UsageError
 from sidernipype.utils.names import in_words
+from sidernipype.utils.progress import tracked
 
 _SCORE = "The cross-validated score of the region."
 _SCORE_P = "Family-wise corrected p-values of the score, over regions."
@@ -37,41 +44,100 @@ _LOSS = (
 )
 
 
+#: An atlas with more regions than this is decoded in closed form, as spheres are.
+_FEW_REGIONS = 20
+#: How many regions a job has, by whether they are in closed form.
+_PER_JOB, _MOST_JOBS = {True: 200, False: 4}, 100
+
+
+class _Scored(NamedTuple):
+    score: float
+    #: What the permutations test, and the p-value of any further test that must pass too.
+    statistic: float
+    further_p: float
+    #: The score of all other voxels.
+    without: float
+    null: Array
+
+
+class _ByMethod:
+    """The analysis itself, on the plain kernel of some voxels."""
+
+    def __init__(self, analysis: Analysis, matrix: Matrix, method: str, n: int) -> None:
+        self.fold, self.n = replace(analysis.fold(matrix, method), prior=None), n
+        self._ask = partial(
+            question_of(analysis.options).in_region, lineup=analysis.lineup, method=method
+        )
+
+    def whole(self) -> float:
+        return self._ask(self.fold, n=0).score
+
+    def score(self, voxels: Array, positions: Array) -> _Scored:
+        whole, voxels = self.fold, voxels.astype(float)
+        own = Fold.on(whole, voxels @ voxels.T, voxels.T)
+        score, null, further = self._ask(own, n=self.n)
+        is_all = np.trace(own.all_gram) > (1 - 1e-5) * np.trace(whole.all_gram)
+        others = None if whole.all_voxels is None else np.delete(whole.all_voxels, positions, 0)
+        without = (
+            np.nan
+            if is_all
+            else self._ask(Fold.on(whole, whole.all_gram - own.all_gram, others), n=0).score
+        )
+        return _Scored(score, score, further, without, null)
+
+
+class _ByClosedForm:
+    def __init__(self, analysis: Analysis, matrix: Matrix, method: str, n: int) -> None:
+        fold = analysis.target_fold(matrix)
+        self.closed = ClosedForm(fold, None, n, analysis.options.random_seed)
+        self.gram = self.closed.weighed(fold.gram)
+
+    def whole(self) -> float:
+        return self.closed.scores(self.closed.smoothers(self.gram[None]))[0]
+
+    def score(self, voxels: Array, positions: Array) -> _Scored:
+        closed, weighed = self.closed, self.closed.weighing @ voxels[: len(self.gram)]
+        own = closed.smoothers((gram := weighed @ weighed.T)[None])
+        (agreements,), is_all = closed.agreements(own), np.trace(gram) > 0.999 * np.trace(self.gram)
+        without = np.nan if is_all else closed.scores(closed.smoothers((self.gram - gram)[None]))[0]
+        return _Scored(closed.scores(own)[0], agreements[0], 0, without, agreements[1:])
+
+
+def _in_closed_form(analysis: Analysis, method: str, n_regions: int) -> bool:
+    return n_regions > _FEW_REGIONS and analysis.lineup.has_closed_form(method)
+
+
 class Regions(Question):
     name, doing, options = "regions", "regions of {}", (*FOLD_OPTIONS, "permutations", "atlas")
 
     def tasks(self, options: Options, methods: list[str], planned: Analysis | None) -> list[Task]:
-        return [Task(method) for method in methods if options.atlas]
+        n_regions = sum(len(own.regions) for own in read_atlases(options.atlas)) if planned else 1
+        tasks = []
+        for method in methods if options.atlas else ():
+            is_quick = (
+                not planned or planned.has_features or _in_closed_form(planned, method, n_regions)
+            )
+            n = min(ceil(n_regions / _PER_JOB[is_quick]), _MOST_JOBS)
+            tasks += [Task(method, part, n) for part in range(n)]
+        return tasks
 
     def run(self, analysis: Analysis, matrix: Matrix, task: Task) -> Values:
-        """The score in each region and without it, and the best of all regions under each permutation."""
+        """For a share of the regions: each one's `_Scored`, and the highest statistic under each permutation."""
         if analysis.has_features:  # Their atlas only shows where they are.
             return {}
-        lineup, question = analysis.lineup, question_of(analysis.options)
-        whole = replace(analysis.fold(matrix, task.method), prior=None)
-        regions, n = _regions(analysis, matrix), lineup.n_permutations(task.method)
-        (scores, further, without), null = np.full((3, len(regions)), np.nan), np.full(n, -np.inf)
-        for number, positions in enumerate(regions.values()):
-            voxels = matrix.columns(positions, lineup.pools(task.method)).astype(float)
-            if not voxels.any():
-                continue
-            fold = Fold.on(whole, voxels @ voxels.T, voxels.T)
-            scores[number], own, further[number] = question.in_region(fold, lineup, task.method, n)
-            null = np.maximum(null, own)
-            if len(positions) < matrix.n_voxels:
-                others = (
-                    None if whole.all_voxels is None else np.delete(whole.all_voxels, positions, 0)
-                )
-                rest = Fold.on(whole, whole.all_gram - fold.all_gram, others)
-                without[number] = question.in_region(rest, lineup, task.method, 0).score
-        loss = question.in_region(whole, lineup, task.method, 0).score - without
-        return {
-            "scores": scores,
-            "null": null,
-            "further_p": further,
-            "without": without,
-            "loss": loss,
-        }
+        regions, n = (
+            list(_regions(analysis, matrix).values()),
+            analysis.lineup.n_permutations(task.method),
+        )
+        kind = _ByClosedForm if _in_closed_form(analysis, task.method, len(regions)) else _ByMethod
+        decoder, null = kind(analysis, matrix, task.method, n), np.full(n, -np.inf)
+        rows = np.full((len(own := regions[task.share(len(regions))]), 4), np.nan)
+        for row, positions in zip(rows, tracked(own)):
+            voxels = matrix.columns(positions, analysis.lineup.pools(task.method))
+            if voxels.any():
+                *row[:], own_null = decoder.score(voxels, positions)
+                null = np.maximum(null, own_null)
+        return {"rows": rows, "null": null, "whole": decoder.whole()}
 
     def answer(self, analysis: Analysis, matrix: Matrix, results: Results) -> Answer:
         if analysis.has_features:
@@ -79,10 +145,15 @@ class Regions(Question):
         regions, tables = _regions(analysis, matrix), []
         answer = Answer(sections={"Regions": "regions"}, notes=[_LOSS], methods=[_METHODS])
         members = list(regions.values())
-        for method, (own,) in results[self.name].items():
-            scores, tested = own["scores"], len(own["null"]) > 0
-            p = np.where(np.isfinite(scores) & tested, p_values(scores, own["null"]), np.nan)
-            p = np.maximum(p, np.minimum(own["further_p"] * np.isfinite(scores).sum(), 1))
+        for method, parts in results[self.name].items():
+            scores, observed, further, without = np.concatenate([part["rows"] for part in parts]).T
+            tested = len(null := np.max([part["null"] for part in parts], axis=0)) > 0
+            p = np.where(np.isfinite(scores) & tested, p_values(observed, null), np.nan)
+            p = np.maximum(p, np.minimum(further * np.isfinite(scores).sum(), 1))
+            if _in_closed_form(analysis, method, len(regions)):
+                answer.methods.append(
+                    f"In place of {method}, each region had {closed_form(analysis)}"
+                )
             table: Values = {
                 "method": method,
                 "region": list(regions),
@@ -91,8 +162,8 @@ class Regions(Question):
             table |= {
                 analysis.lineup.headline: scores,
                 "p_fwe": p,
-                f"{analysis.lineup.headline}_without": own["without"],
-                "loss": own["loss"],
+                f"{analysis.lineup.headline}_without": without,
+                "loss": parts[0]["whole"] - without,
             }
             tables.append(pd.DataFrame(table))
             # Where regions overlap, a voxel shows the best of them.

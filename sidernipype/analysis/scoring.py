@@ -155,3 +155,15 @@ def relabelling(design: Design) -> str:
     """What a permutation did, for the methods text."""
     steps = ["exchanged labels between subjects within sites"] * design.between
     return in_words(steps + ["relabelled each subject’s maps at random"] * design.varies_within)
+
+
+def closed_form(analysis: Analysis) -> str:
+    """The ridge in closed form, for the methods text."""
+    folds = (
+        "on the same folds" if analysis.lineup.chosen_folds else "leaving out one subject at a time"
+    )
+    return (
+        "a ridge regression on the target’s maps, with their parts within runs, between runs and between "
+        f"subjects weighted by how much the label varies there, {folds}. Its test statistic was the "
+        "correlation of its held-out outputs with the labels."
+    )

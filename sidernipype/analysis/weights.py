@@ -14,10 +14,11 @@ from sidernipype.analysis.question import Answer, Question, Results, Statmap, Ta
 from sidernipype.config.options import Options
 from sidernipype.evaluation.crossval import HeldOut, mean_score, model_of
 from sidernipype.images.grids import Features
-from sidernipype.images.matrix import Matrix
+from sidernipype.images.matrix import Block, Matrix
 from sidernipype.images.model import FORMAT_VERSION
 from sidernipype.learning.arrays import Array, group_means
 from sidernipype.learning.registry import METHODS
+from sidernipype.utils.progress import stage
 
 _WEIGHT = "Weights on standardised voxels. They are not activations, and have no p-values."
 _MODEL = "decision = Intercept + the sum over voxels of this image times a map."
@@ -74,9 +75,9 @@ class FinalFit(Question):
             for name in ("validate", "transfer")
             for method, own in results[name].items()
         }
-        answer = pattern_answer(
-            analysis, matrix, {m: fits[m]["decisions"] for m in fits if m in lineup.requested}
-        )
+        decisions = {m: fits[m]["decisions"] for m in fits if m in lineup.requested}
+        with stage(0, 0.6):
+            answer = pattern_answer(analysis, matrix, decisions)
         images, stability = [], []
         for pooled in dict.fromkeys(map(lineup.pools, fits)):
             summaries = {
@@ -84,7 +85,8 @@ class FinalFit(Question):
                 for m in fits
                 if lineup.pools(m) == pooled
             }
-            mean, factor = _sum_voxels(matrix, pooled, summaries)
+            with stage(0.6, 1):
+                mean, factor = _sum_voxels(matrix, pooled, summaries)
             if matrix.weights is not None and set(summaries) & set(lineup.requested):
                 images.append(Statmap("target", "mean", _MEAN, mean[:, 0]))
             for method, summary in summaries.items():
@@ -150,14 +152,24 @@ class _Summary:
             np.dstack([fit["model"], *(held.models if held and wanted else [])]).astype(np.float32)
         )
 
-    def add(self, weights: Array) -> None:
+    @staticmethod
+    def reduced(weights: Array) -> tuple[Array, ...]:
+        """From weights (V, c, 1 + folds): the final ones, the folds' mean, agreement and products."""
         final, folds = weights[:, :, 0], weights[:, :, 1:] if weights.shape[2] > 1 else weights
         flat = folds.reshape(-1, folds.shape[2])
-        self.products += (flat.T @ flat).astype(float)
         agreement = (
             np.count_nonzero((folds > 0) == (final > 0)[:, :, None], axis=2) / folds.shape[2]
         )
-        self.parts.append((final.copy(), folds.mean(axis=2), agreement * (final != 0)))
+        return (
+            final.copy(),
+            folds.mean(axis=2),
+            (agreement * (final != 0)).astype(np.float32),
+            flat.T @ flat,
+        )
+
+    def add(self, reduced: tuple[Array, ...]) -> None:
+        self.parts.append(reduced[:3])
+        self.products += reduced[3].astype(float)
 
     @property
     def mean_cosine(self) -> float:
@@ -170,21 +182,26 @@ class _Summary:
 def _sum_voxels(matrix: Matrix, pooled: bool, summaries: dict[str, _Summary]) -> list[Array]:
     """One pass over the voxels for all these methods. Returns each voxel's mean and factor, (V, 1)."""
     duals = [own for method, own in summaries.items() if not METHODS[method].needs_voxels]
-    moments = []
-    directions = directions_of(matrix)
-    for part in matrix.parts():
-        block, *moment = matrix.block(part, pooled)
+    moments, directions = [], directions_of(matrix)
+
+    def weights_of(summary: _Summary, block: Array, part: range) -> Array:
+        # Coefficients beyond the maps' belong to the directions of the prior.
+        own, along = np.split(summary.stack, [len(block)])
+        weights = np.tensordot(block.T, own, 1)
+        if len(along):
+            weights += np.tensordot(directions[:, part.start : part.stop].T, along, 1)
+        return weights
+
+    def summed(block: Block, part: range) -> tuple[tuple, list]:
+        return block[1:], [own.reduced(weights_of(own, block.values, part)) for own in duals]
+
+    for moment, reduced in matrix.each_block(summed, pooled):
         moments.append(moment)
-        for summary in duals:
-            # Coefficients beyond the maps' belong to the directions of the prior.
-            own, along = np.split(summary.stack, [len(block)])
-            weights = np.tensordot(block.T, own, 1)
-            if len(along):
-                weights += np.tensordot(directions[:, part.start : part.stop].T, along, 1)
-            summary.add(weights)
+        for summary, own in zip(duals, reduced):
+            summary.add(own)
     for summary in summaries.values():
         if not summary.parts:  # Its stack has voxel weights already.
-            summary.add(summary.stack)
+            summary.add(summary.reduced(summary.stack))
     return [np.concatenate(part)[:, None].astype(float) for part in zip(*moments)]
 
 

@@ -1,4 +1,4 @@
-"""What the command shows while it runs: a bar in a terminal, and a line for each step elsewhere."""
+"""What the command shows while it runs: a bar for each step in a terminal, and plain lines elsewhere."""
 
 import contextlib
 import logging
@@ -7,14 +7,20 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+from rich.progress import BarColumn, Progress, TaskID, TextColumn
+
+from sidernipype.workflows.progress import Underway
 
 
 @contextlib.contextmanager
-def shown_progress() -> Iterator[Callable[[int, int, str], None]]:
-    """Yields a function to call with a step's number, the number of steps, and what it does."""
+def shown_progress() -> Iterator[Callable[[Underway], None]]:
+    """Yields a function to call with a step, whenever it starts or gets further."""
     logger, handler = logging.getLogger("sidernipype"), logging.StreamHandler()
-    columns = MofNCompleteColumn(), BarColumn(), TextColumn("{task.description}", markup=False)
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TextColumn("{task.fields[left]}"),
+    )
     # It refreshes without a thread of its own, because workers are forked while it is shown.
     bar = Progress(
         *columns,
@@ -24,14 +30,23 @@ def shown_progress() -> Iterator[Callable[[int, int, str], None]]:
         redirect_stdout=False,
         redirect_stderr=False,
     )
-    task = bar.add_task("")
+    tasks: dict[int, TaskID] = {}
 
-    def show(number: int, total: int, doing: str) -> None:
+    def show(step: Underway) -> None:
         if not sys.stderr.isatty():
-            print(f"[{number}/{total}] {doing}", file=sys.stderr)
+            if line := step.line():
+                print(line, file=sys.stderr)
             return
         bar.start()
-        bar.update(task, completed=number, total=total, description=doing, refresh=True)
+        if step.number not in tasks:
+            tasks[step.number] = bar.add_task(step.title, total=1, left="")
+        bar.update(
+            tasks[step.number],
+            completed=step.done,
+            left=step.time_left,
+            visible=step.done < 1,
+            refresh=True,
+        )
 
     def clear_bar(record: Any = None) -> bool:
         """Make room for a message."""

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 from joblib import cpu_count
@@ -12,10 +13,22 @@ from joblib import cpu_count
 from sidernipype.config.options import Resources
 from sidernipype.utils.errors import DataError, UsageError
 
-MOST_MAPS = 20_000
+MOST_MAPS, MOST_CONDITIONS, MOST_FEATURES = 20_000, 200, 200_000
 GB = 1 << 30
-#: From this many maps on, a fit gains from threads.
-_THREADED_FROM = 1000
+#: What the interpreter and the libraries take, in each process.
+IDLE = 300_000_000
+#: From the first number of maps on, a fit gains from threads. Up to the second, it gains less than running
+#: this many steps side by side does.
+_THREADED_FROM, _SIDE_BY_SIDE_UP_TO, _LONG_STEPS = 1000, 4000, 4
+
+
+class Size(NamedTuple):
+    """Of an analysis, as far as it is known before its maps are read."""
+
+    n_maps: int
+    #: About the bytes of its matrix.
+    n_bytes: int = 0
+    n_conditions: int = 2
 
 
 @dataclass(frozen=True)
@@ -34,7 +47,9 @@ class Budget:
         return cls(cpus, threads, _bytes(resources.mem) if resources.mem else available)
 
     def threads_for(self, n_maps: int) -> int:
-        return self.threads if n_maps >= _THREADED_FROM else 1
+        if n_maps > _SIDE_BY_SIDE_UP_TO:
+            return self.threads
+        return min(self.threads, -(-self.cpus // _LONG_STEPS)) if n_maps >= _THREADED_FROM else 1
 
     def check(self, name: str, n_maps: int, needed: int) -> None:
         if n_maps > MOST_MAPS:
@@ -44,13 +59,20 @@ class Budget:
         if needed > self.memory:
             raise UsageError(
                 f"'{name}' needs about {needed / GB:.2f} GB for its {n_maps:,} maps, and there are "
-                f"{self.memory / GB:.2f} GB. Raise --mem, free some memory, or use fewer maps."
+                f"{self.memory / GB:.2f} GB. Raise --mem, free some memory, or use fewer maps, conditions or "
+                "permutations."
             )
 
 
-def memory_needed(n_maps: int, voxel_bytes: int = 0) -> int:
-    """Of one step: the interpreter, eight n × n matrices, the permutations, and any voxels it holds."""
-    return 300_000_000 + 64 * n_maps**2 + 100_000 * n_maps + 3 * voxel_bytes
+def memory_needed(size: Size, n_permutations: int = 0, holds_voxels: bool = False) -> int:
+    """The bytes of the largest step of an analysis. Regions and spheres come one batch at a time."""
+    n, columns = size.n_maps, size.n_conditions if size.n_conditions > 2 else 1
+    matrices = 64 * n**2
+    draws = 50 * (n + columns) * n_permutations
+    batch = min(250 * n * columns * n_permutations, max(500_000_000, 30 * n**2))
+    # For each column of the decisions: the tables, the folds' weights, and the images.
+    results = columns * (3000 * n + 5_000_000 + 30 * size.n_bytes // max(n, 1))
+    return IDLE + matrices + max(draws + batch, results) + 3 * size.n_bytes * holds_voxels
 
 
 def _bytes(size: str) -> int:

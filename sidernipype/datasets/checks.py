@@ -4,6 +4,7 @@ from typing import Any
 
 import pandas as pd
 
+from sidernipype.config.resources import MOST_CONDITIONS
 from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.selection import Selection
 from sidernipype.utils.errors import DataError, listing
@@ -42,6 +43,11 @@ def check_people(selection: Selection, codes: Any, folds_given: bool) -> None:
 
 def check_labels(selection: Selection) -> None:
     name, maps, used = selection.name, selection.labelled_target, selection.used
+    if len(selection.conditions) > MOST_CONDITIONS:
+        raise DataError(
+            f"'{name}' has {len(selection.conditions):,} conditions, and the limit is {MOST_CONDITIONS}. "
+            "Choose some with --conditions."
+        )
     if maps.label.nunique() < max(2, len(selection.conditions)):
         if absent := sorted(set(selection.conditions) - set(maps.label)):
             raise DataError(f"In '{name}', no usable map of {listing(absent)} is left. Add some.")

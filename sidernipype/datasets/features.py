@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from sidernipype.config.resources import MOST_FEATURES
 from sidernipype.datasets.cells import parse_numbers, refuse_unclear_commas
 from sidernipype.datasets.covariates import SITE
 from sidernipype.datasets.maps import PUBLIC
@@ -49,9 +50,17 @@ def _read(path: str, query: str, state: tuple) -> FeatureTable:
         "|".join(translate(own) for own in exact if re.search(r"[*?[]", own)) or "(?!)"
     )
 
+    chosen = set[str]()
+
     def is_feature(heading: str, name: str) -> bool:
         matches = heading.casefold() in exact or wild.match(heading.casefold())
-        return bool(matches) and loose(name) not in never and not SITE.fullmatch(loose(name))
+        if matches and loose(name) not in never and not SITE.fullmatch(loose(name)):
+            chosen.add(heading)
+        if len(chosen) > MOST_FEATURES:
+            raise DataError(
+                f"{path} has more features than the limit of {MOST_FEATURES:,}. Choose fewer."
+            )
+        return heading in chosen
 
     rows, numbers = read_with_numbers(path, ["subject"], is_feature)
     found = {name.casefold() for name in numbers}

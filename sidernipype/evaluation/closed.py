@@ -1,64 +1,158 @@
-"""A decoder in every sphere: the square loss, whose held-out predictions have a closed form."""
+"""A ridge regression whose held-out outputs are one matrix times the labels.
 
-from collections.abc import Iterable
+That makes a cross-validation with all of its permutations about as costly as one fit. It serves the
+spheres of a searchlight, the regions of a large atlas, and the test of many conditions.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import lapack
+from sklearn.utils import gen_batches
 
 from sidernipype.evaluation.permutations import Relabelling
-from sidernipype.learning.arrays import Array
+from sidernipype.learning.arrays import Array, Groups, times
 from sidernipype.learning.fold import Fold
-from sidernipype.learning.kernels import spread
 from sidernipype.learning.noise import noisiness
 from sidernipype.learning.nuisance import basis_of, fixed_effects, residuals
 from sidernipype.learning.scoring import Scorer
-from sidernipype.learning.solvers.ridge import Ridge
+from sidernipype.learning.solvers.ridge import left_out_errors
 
-_ENTRIES_AT_ONCE = 1 << 19
+#: Outputs are computed for about this many targets at a time, which then fit in the CPU's cache.
+_VALUES_AT_ONCE = 1 << 17
+#: The covariates' slopes are free but for this share, so that the only person of a site can be left out.
+_BOUND = 1e-4
+
+
+class ClosedForm:
+    """fold: the target's labelled maps. repeats: the people of each fold; by default one family each.
+
+    Each level of the maps is weighted by what it tells of the label, noisy people count for less, and
+    the covariates are regressed out in each fold. An output is measured from the training mean, so it
+    does not follow a fold's mix of labels, and the same folds serve every permutation.
+    """
+
+    def __init__(
+        self, fold: Fold, repeats: list[list[Array]] | None, n_permutations: int, seed: int
+    ) -> None:
+        levels, fixed, eye = fold.levels, fixed_effects(fold), np.eye(len(fold))
+        weights = levels.emphasis(residuals(fold.targets[:, :, 0], basis_of(fixed)), fold.gram)
+        basis = basis_of(levels.weigh(fixed, weights))
+        weighing = residuals(levels.weigh(eye, weights), basis)
+        self._scale = (
+            noisiness(weighing @ fold.gram @ weighing.T, levels.by_person)[:, None] ** -0.5
+        )
+        free = basis_of(self._scale * np.c_[np.ones(len(fold)), basis])
+        #: (n, n) what maps are multiplied by, before their Gram matrix is taken.
+        self.weighing = residuals(self._scale * weighing, free).astype(np.float32)
+
+        self._explained = ((1 - _BOUND) * free @ free.T).astype(np.float32)
+        self._groups = [
+            np.argmax([np.isin(fold.people, people) for people in folds], axis=0)
+            for folds in repeats or []
+        ] or [fold.families]
+        self._centering = [
+            left_out_errors(eye - self._explained, own).astype(np.float32) for own in self._groups
+        ]
+        self._fold, self._scorer = fold, Scorer(fold)
+        # The first column has the true labels, and the others the permutations.
+        self._labels = np.c_[fold.labels, Relabelling(fold).draw(n_permutations, seed)[0]]
+        self._step = max(_VALUES_AT_ONCE // fold.targets.size, 16)
+        # With many conditions, the targets of all permutations would not fit the memory.
+        self._kept = (
+            list(self._batches())
+            if fold.targets.size * n_permutations < 100 * _VALUES_AT_ONCE
+            else None
+        )
+
+    def weighed(self, gram: Array) -> Array:
+        """The Gram matrix of the maps after `weighing`."""
+        return self.weighing @ gram @ self.weighing.T
+
+    def _batches(self) -> Iterator[tuple[Array, Array]]:
+        """Weighted targets (n, c, P), and their deviations at unit length."""
+        for part in gen_batches(self._labels.shape[1], self._step):
+            targets = replace(self._fold, labels=self._labels[:, part]).targets
+            scaled, own = (
+                self._scale[:, :, None] * values
+                for values in (targets - targets.mean(axis=0), self._fold.deviations(targets))
+            )
+            yield (
+                scaled.astype(np.float32),
+                (own / np.sqrt(_products(own, own) + 1e-30)).astype(np.float32),
+            )
+
+    def smoothers(self, grams: Array) -> list[Array]:
+        """For each repeat, (m, n, n) from weighted targets to held-out outputs. grams: (m, n, n), weighed."""
+        n = grams.shape[-1]
+        sizes = n / np.maximum(np.einsum("mii->m", grams), 1e-20)
+        inverses = (grams * sizes[:, None, None]).astype(np.float32, order="C", copy=False)
+        np.einsum("mii->mi", inverses)[:] += 1
+        for (
+            own
+        ) in inverses:  # LAPACK's Cholesky in single precision takes a quarter of numpy's time.
+            upper = lapack.spotri(lapack.spotrf(own.T)[0], overwrite_c=True)[0]
+            np.add(upper, upper.T, out=own)
+        np.einsum("mii->mi", inverses)[:] /= 2
+        inverses -= self._explained
+        return [
+            centering - left_out_errors(inverses, own)
+            for centering, own in zip(self._centering, self._groups)
+        ]
+
+    def scores(self, smoothers: list[Array]) -> Array:
+        """(m,) the score of the true labels."""
+        targets = self._fold.targets[:, :, 0]
+        scaled, scores = (self._scale * (targets - targets.mean(axis=0))).astype(np.float32), []
+        for own, groups in zip(smoothers, map(Groups, self._groups)):
+            outputs = (own @ scaled).transpose(1, 2, 0)
+            decisions = outputs / self._scale[:, :, None]
+            if targets.shape[1] > 1:
+                # Put each threshold halfway to the class's usual output, or a middle class would be masked.
+                # That output is measured without the labels of the fold.
+                terms = scaled[:, :, None] * (outputs + (own.mT @ scaled).transpose(1, 2, 0))
+                products = terms.sum(axis=0) / 2 - groups.sums(terms)
+                squares = (scaled**2).sum(axis=0) - groups.sums(scaled**2) + 1e-12
+                slopes = np.maximum(products / squares[:, :, None], 0)[groups.codes]
+                decisions -= slopes * (1 - targets.mean(axis=0))[:, None] / 2
+            scores.append(self._scorer(decisions[..., None])[:, 0])
+        return np.mean(scores, axis=0)
+
+    def agreements(self, smoothers: list[Array]) -> Array:
+        """(m, 1 + P) the correlation of held-out outputs with the labels: the true ones, then each permutation.
+
+        It is the statistic of the test. An accuracy has so few values that the best of many spheres
+        often ties with a real effect.
+        """
+        mean = smoothers[0] if len(smoothers) == 1 else np.mean(smoothers, axis=0)
+        parts = []
+        for scaled, unit in self._kept or self._batches():
+            outputs = (times(smoother, scaled) for smoother in mean)
+            parts.append(
+                [_products(own, unit) / np.sqrt(_products(own, own) + 1e-30) for own in outputs]
+            )
+        return np.hstack(parts)
+
+
+def _products(first: Array, second: Array) -> Array:
+    return np.einsum("ncp,ncp->p", first, second)
 
 
 def searchlight(
-    voxels: Array,
-    spheres: Iterable[Array],
-    fold: Fold,
-    repeats: list[list[Array]],
-    n_permutations: int,
-    seed: int,
-) -> tuple[Array, Array]:
-    """Each sphere's score, and the best score under each permutation.
+    closed: ClosedForm, voxels: Array, spheres: Iterable[Array]
+) -> tuple[Array, Array, Array]:
+    """Each sphere's score and statistic, and the highest statistic under each permutation.
 
-    voxels: (n, V), the labelled target maps, which are all that `fold` holds.
-    spheres: batches (spheres, size) of voxel numbers, padded with −1.
-    Each level of the maps is weighted by what it tells of the label, and the covariates are
-    regressed out in each fold. A decision is measured from the training mean, so it does not follow
-    a fold's mix of labels, and the same folds serve every permutation.
+    voxels: (n, V). spheres: batches (spheres, size) of voxel numbers, padded with −1.
     """
-    levels, fixed = fold.levels, fixed_effects(fold)
-    weights = levels.emphasis(residuals(fold.targets[:, :, 0], basis_of(fixed)), fold.gram)
-    basis = basis_of(levels.weigh(fixed, weights))
-    voxels = residuals(levels.weigh(voxels, weights), basis.astype(voxels.dtype))
-    padded, covariates = np.pad(voxels.T, ((0, 1), (0, 0))), basis_of(basis - basis.mean(axis=0))
-    fixed = np.c_[np.ones(len(basis)), covariates * len(basis) ** 0.5]
-    numbers = [np.argmax([np.isin(fold.people, p) for p in r], axis=0) for r in repeats]
-    # The first column has the true labels, and the others the permutations.
-    drawn, kept = Relabelling(fold).draw(n_permutations, seed)
-    design = replace(fold, labels=np.c_[fold.labels, drawn])
-    scorer = Scorer(design, None if kept is None else np.c_[Scorer(fold).weights, kept])
-    targets = (design.targets - design.targets.mean(axis=0)).astype(np.float32)
-    n, c, draws = targets.shape
-    step = max(1, _ENTRIES_AT_ONCE // (len(repeats) * targets.size))
-    observed, highest = [np.empty(0)], np.full(draws, -np.inf)
+    padded = np.pad((closed.weighing @ voxels.astype(np.float32, copy=False)).T, ((0, 1), (0, 0)))
+    scores, observed, highest = [np.empty(0)], [np.empty(0)], np.array(-np.inf)
     for batch in spheres:
         members = padded[batch]
-        grams = (members.mT @ members).astype(float)
-        noise = noisiness(grams, levels.by_person)[..., None]
-        size = 1 / spread(grams)[:, None, None]
-        ridge = Ridge(grams * size, np.eye(n) * noise, np.eye(n) / noise, fixed)
-        smoothers = np.stack([ridge.smoother(own) for own in numbers], axis=1).astype(np.float32)
-        for start in range(0, len(batch), step):
-            decisions = smoothers[start : start + step].reshape(-1, n) @ targets.reshape(n, -1)
-            decisions = decisions.reshape(-1, len(repeats), n, c, draws)
-            scores = scorer.mean(decisions.transpose(2, 3, 0, 1, 4))
-            observed.append(scores[:, 0].copy())
-            highest = np.maximum(highest, scores.max(axis=0))
-    return np.concatenate(observed), highest[1:]
+        smoothers = closed.smoothers(members.mT @ members)
+        scores.append(closed.scores(smoothers))
+        agreements = closed.agreements(smoothers)
+        observed.append(agreements[:, 0].copy())
+        highest = np.maximum(highest, agreements[:, 1:].max(axis=0))
+    return np.concatenate(scores), np.concatenate(observed), highest

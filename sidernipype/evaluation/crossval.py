@@ -12,6 +12,7 @@ from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.scoring import Scorer
 from sidernipype.learning.units import seen_maps
+from sidernipype.utils.progress import tracked
 
 
 @dataclass
@@ -58,8 +59,8 @@ def cross_validate(everyone: Fold, recipe: Recipe, scheme: Scheme) -> HeldOut:
     shape = (scheme.repeats, len(everyone.target_train), everyone.targets.shape[1])
     result = HeldOut(np.zeros(shape[:2], int), *np.zeros((4, *shape)))
     result.calibrated = recipe.info.under(everyone.preset).calibrated
-    for repeat, splits in enumerate(scheme.draw(everyone)):
-        for number, people in enumerate(splits):
+    for repeat, splits in enumerate(tracked(scheme.draw(everyone))):
+        for number, people in enumerate(tracked(splits)):
             fold, rows = scheme.split(everyone, people)
             test, tuned = np.searchsorted(everyone.target_train, rows), recipe.tuned(fold)
             fit = tuned.fit(fold)
@@ -118,11 +119,11 @@ def cross_scores(
     )
     scorer, total = Scorer(everyone, weights), np.zeros(everyone.labels.shape[1])
     decisions = np.zeros(scorer.design.targets.shape)
-    for splits in repeats:
-        for people in splits:
+    for splits in tracked(repeats):
+        for people in tracked(splits):
             fold, rows = everyone.hold_out(people)
             shift = fold.labels[fold.target_train].mean(axis=0) if recenter else 0
             test = np.searchsorted(everyone.target_train, rows)
             decisions[test] = recipe.decisions(fold)[fold.n_train :] - shift
         total += scorer(decisions)
-    return total / len(repeats)
+    return total / max(len(repeats), 1)

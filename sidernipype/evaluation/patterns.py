@@ -3,7 +3,7 @@
 Both take a fold of the target's labelled maps, and those maps a block of voxels at a time.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -17,50 +17,71 @@ from sidernipype.learning.nuisance import basis_of, covariate_columns, fixed_eff
 _VOXELS_AT_ONCE = 128  # The products with all draws then fit in the CPU's cache.
 
 
-def forward_pattern(blocks: Iterable[Array], decisions: Array, design: Design) -> Array:
-    """(V, c) each voxel's correlation with decisions (n, c), apart from the covariates."""
+def forward_pattern(decisions: Array, design: Design) -> Callable[[Array], Array]:
+    """A function from voxels (n, V) to their (V, c) correlations with decisions (n, c), apart from the covariates."""
     columns = design.deviations(covariate_columns(design, design.train))
     basis = basis_of(columns).astype(np.float32)
 
-    def unit(values: Array) -> Array:
-        own = residuals(design.deviations(values), basis)
-        return own / np.maximum(np.sqrt(np.einsum("ij,ij->j", own, own)), 1e-6)
+    def own(values: Array) -> tuple[Array, Array]:
+        values = design.deviations(values)
+        values = residuals(values, basis) if basis.size else values
+        return values, np.maximum(np.sqrt(np.einsum("ij,ij->j", values, values)), 1e-6)
 
-    scores = unit((decisions / (np.abs(decisions).max(axis=0) + 1e-300)).astype(np.float32))
-    return np.concatenate([unit(block).T @ scores for block in blocks])
+    scores = np.divide(
+        *own((decisions / (np.abs(decisions).max(axis=0) + 1e-300)).astype(np.float32))
+    )
+
+    def pattern(block: Array) -> Array:
+        values, lengths = own(block)
+        return values.T @ scores / lengths[:, None]
+
+    return pattern
 
 
-def voxel_p_values(blocks: Iterable[Array], fold: Fold, n_draws: int, seed: int) -> Array:
-    """(V, c) family-wise corrected p-values for each voxel's slope on each column of the label.
+class VoxelTest:
+    """Each voxel's slope on each column of the label, corrected over voxels.
 
     The statistic is a t with a standard error taken over families. Its null distribution is a wild
     bootstrap, which flips the sign of each family's residuals. Neither assumes that people are
     equally noisy, and no voxel's statistic depends on an effect in another.
     """
-    levels = fold.levels
-    fixed, targets = np.c_[fixed_effects(fold), one_hot(fold.sites)], fold.targets[:, :, 0]
-    weights = np.sqrt(levels.emphasis(residuals(targets, basis_of(fixed)), fold.gram))
-    basis = basis_of(levels.weigh(fixed, weights))
-    families = Groups(fold.families)
-    signs = np.random.default_rng([seed, 1 << 34]).choice([-1, 1], (len(families.sizes), n_draws))
-    signs = np.c_[np.ones(len(signs)), signs].astype(np.float32)
-    contrasts = residuals(levels.weigh(targets, weights), basis)
-    tests = [_Slope(contrast, basis, families) for contrast in contrasts.T]
-    # Noisy people count for less in the null model. Otherwise their noise would enter everybody's residuals.
-    gram = levels.weigh(levels.weigh(fold.gram, weights).T, weights)
-    weighted = basis.T / noisiness(gram, levels.by_person)
-    slopes = np.linalg.solve(weighted @ basis, weighted)
-    highest, observed = np.zeros(n_draws + 1, np.float32), []
-    for block in blocks:
-        voxels = levels.weigh(block, weights)
-        voxels -= basis.astype(block.dtype) @ (slopes.astype(block.dtype) @ voxels)
-        observed.append(np.stack([test(voxels, signs, highest) for test in tests], axis=1))
-    if not all(
-        test.balanced for test in tests
-    ):  # Correct for the degree of freedom that the fit used.
-        highest *= len(families.sizes) / (len(families.sizes) - 1)
-    # Lower the observed values slightly, so that single precision cannot break a tie in their favour.
-    return p_values(np.concatenate(observed) * (1 - 1e-4), highest[1:])
+
+    def __init__(self, fold: Fold, n_draws: int, seed: int) -> None:
+        self.levels = levels = fold.levels
+        fixed, targets = np.c_[fixed_effects(fold), one_hot(fold.sites)], fold.targets[:, :, 0]
+        self.weights = weights = np.sqrt(
+            levels.emphasis(residuals(targets, basis_of(fixed)), fold.gram)
+        )
+        basis, families = basis_of(levels.weigh(fixed, weights)), Groups(fold.families)
+        signs = np.random.default_rng([seed, 1 << 34]).choice(
+            [-1, 1], (len(families.sizes), n_draws)
+        )
+        self.signs = np.c_[np.ones(len(signs)), signs].astype(np.float32)
+        contrasts = residuals(levels.weigh(targets, weights), basis)
+        self.tests = [_Slope(contrast, basis, families) for contrast in contrasts.T]
+
+        # Noisy people count for less in the null model. Otherwise their noise would enter everybody's residuals.
+        gram = levels.weigh(levels.weigh(fold.gram, weights).T, weights)
+        weighted = basis.T / noisiness(gram, levels.by_person)
+        self.basis, self.slopes = basis, np.linalg.solve(weighted @ basis, weighted)
+
+    def __call__(self, block: Array) -> tuple[Array, Array]:
+        """For voxels (n, V): their statistics (V, c), and the highest of them under each flip."""
+        voxels, highest = (
+            self.levels.weigh(block, self.weights),
+            np.zeros(self.signs.shape[1], np.float32),
+        )
+        voxels -= self.basis.astype(block.dtype) @ (self.slopes.astype(block.dtype) @ voxels)
+        return np.stack([test(voxels, self.signs, highest) for test in self.tests], axis=1), highest
+
+    def p_values(self, parts: Iterable[tuple[Array, Array]]) -> Array:
+        """(V, c) from what each block gave."""
+        observed, highest = zip(*parts)
+        null, n = np.max(highest, axis=0)[1:], len(self.signs)
+        if not all(test.balanced for test in self.tests):
+            null *= n / (n - 1)  # Correct for the degree of freedom that the fit used.
+        # Lower the observed values slightly, so that single precision cannot break a tie in their favour.
+        return p_values(np.concatenate(observed) * (1 - 1e-4), null)
 
 
 class _Slope:

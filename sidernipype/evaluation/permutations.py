@@ -13,9 +13,10 @@ from sidernipype.learning.arrays import Array, group_codes, group_means
 from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fold
 from sidernipype.learning.scoring import score_weights
+from sidernipype.utils.progress import tracked
 
 #: Permutations are fitted together, in batches of about this many targets.
-_VALUES_AT_ONCE = 4_000_000
+_VALUES_AT_ONCE = 2_000_000
 
 
 class Relabelling:
@@ -89,17 +90,25 @@ def redraws_folds(design: Design, recipe: Recipe, scheme: Scheme) -> bool:
     return bool(design.n_classes) and scheme.follows_labels(design) and not calibrated
 
 
-def null_scores(fold: Fold, recipe: Recipe, scheme: Scheme, start: int, stop: int) -> Array:
-    """The scores of permutations `start` to `stop`, with everything that saw a label redone."""
+def null_scores(
+    fold: Fold, recipe: Recipe, scheme: Scheme, start: int, stop: int, share: slice = slice(None)
+) -> Array:
+    """The scores of permutations `start` to `stop`, with everything that saw a label redone.
+
+    share: only these repeats' part of the mean over all repeats.
+    """
     labels, weights = Relabelling(fold).draw(stop, scheme.seed)
     redraws, scores = redraws_folds(fold, recipe, scheme), []
-    step = 1 if redraws else max(_VALUES_AT_ONCE // fold.targets[fold.target_train].size, 100)
-    for first in range(start, stop, step):
+    # A large fold takes long to set up, so it gets more targets at once.
+    values = max(_VALUES_AT_ONCE, len(fold) ** 2 // 8)
+    step = 1 if redraws else max(values // fold.targets[fold.target_train].size, 1)
+    for first in tracked(range(start, stop, step)):
         part = slice(first, first + step)
         own = None if weights is None else weights[:, part]
         seen = replace(fold, labels=labels[:, part]) if redraws else fold
         repeats = scheme.draw(seen, (first + 1) * redraws)
-        scores.append(cross_scores(fold, recipe, repeats, labels[:, part], own))
+        mean = cross_scores(fold, recipe, repeats[share], labels[:, part], own)
+        scores.append(mean * len(repeats[share]) / len(repeats))
     return np.concatenate(scores)
 
 

@@ -16,6 +16,7 @@ from sidernipype.learning.fitting import through_prior
 from sidernipype.learning.fold import Fold
 from sidernipype.learning.personal import Decided, Personal
 from sidernipype.learning.scoring import Scorer
+from sidernipype.utils.progress import tracked
 
 #: Permutations are fitted together, in batches of about this many targets.
 _VALUES_AT_ONCE = 500_000
@@ -65,7 +66,8 @@ class Within:
         """
         fold, scores = self.fold, [np.empty((self.fold.n_people, 0))]
         drawn, weights = Relabelling(self._by_run).draw(n, seed)
-        for part in gen_batches(n, max(_VALUES_AT_ONCE // fold.targets.size, 20)) if n else ():
+        parts = list(gen_batches(n, max(_VALUES_AT_ONCE // fold.targets.size, 20))) if n else []
+        for part in tracked(parts):
             labels = fold.labels.repeat(part.stop - part.start, axis=1)
             labels[fold.target_train] = drawn[:, part]
             decisions = self._decide(labels, fold.labels if one_by_one else labels).decisions

@@ -21,6 +21,7 @@ from sidernipype.images.matrix import Matrix
 from sidernipype.images.resampling import sampler
 from sidernipype.images.store import Store
 from sidernipype.utils.errors import DataError, UserError, listing, raise_together
+from sidernipype.utils.progress import tracked
 from sidernipype.utils.threads import in_order
 
 #: The SIDeR paper's mask keeps the voxels that are empty in fewer maps than this.
@@ -198,7 +199,7 @@ def write_rows(
     """Write the float32 matrix of maps by voxels, a row at a time. Returns a sample of its columns."""
     sample, step = [], -(-len(index) // _SAMPLED_VOXELS)
     sampler_for, outside = _samplers(store, grid, index), list[UserError]()
-    rows = in_order(lambda file: sampler_for(file)(store.values(file)), files, n_threads)
+    rows = in_order(lambda file: sampler_for(file)(store.values(file)), tracked(files), n_threads)
     header = {
         "descr": np.dtype(np.float32).str,
         "fortran_order": False,

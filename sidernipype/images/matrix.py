@@ -1,7 +1,7 @@
 """The maps of an analysis on disk, standardised a block of voxels at a time as they are read."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
@@ -13,6 +13,8 @@ from numpy.typing import NDArray as Array
 from sidernipype.images.mask import Mask
 from sidernipype.utils.errors import DataError
 from sidernipype.utils.files import read_json, stamp, write_json
+from sidernipype.utils.progress import tracked
+from sidernipype.utils.threads import Value, in_order
 
 _BLOCK_BYTES = 1 << 26
 _WIDEST_BLOCK = 4096
@@ -49,6 +51,10 @@ class Matrix:
     library: dict[str, int] = field(default_factory=dict)
     #: A checksum of each row's map, and then of each other map that the library has.
     digests: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        #: How many threads pass over the voxels.
+        self.n_threads = 1
 
     @classmethod
     def load(cls, folder: str | Path) -> Self:
@@ -106,6 +112,19 @@ class Matrix:
 
     def blocks(self, pooled: bool = False, target_only: bool = False) -> Iterator[Array]:
         return (self.block(part, pooled, target_only).values for part in self.parts())
+
+    def each_block(
+        self,
+        function: Callable[[Block, range], Value],
+        pooled: bool = False,
+        target_only: bool = False,
+    ) -> Iterator[Value]:
+        """A function of each block and its voxels, in their order. Blocks are read and worked on in threads."""
+        return in_order(
+            lambda part: function(self.block(part, pooled, target_only), part),
+            tracked(self.parts()),
+            self.n_threads,
+        )
 
     def columns(self, voxels: Array, pooled: bool = False) -> Array:
         """(maps, these voxels), in memory."""

@@ -20,6 +20,7 @@ from sidernipype.images.resampling import sampler
 from sidernipype.utils.errors import DataError, UsageError, UserError, raise_together
 from sidernipype.utils.files import read_json, require, sidecar_of
 from sidernipype.utils.names import space_in
+from sidernipype.utils.progress import tracked
 
 FORMAT_VERSION = 1
 #: The share of a model's squared weights that a map may miss, where the mean image was not shared.
@@ -123,7 +124,7 @@ class Model:
         # Most maps have the same gaps, so what follows from those is computed once for each set of them.
         products, gaps, coverage, problems = {}, {}, {}, list[UserError]()
         sums = np.zeros(len(index))
-        for group in by_file(files):
+        for group in tracked(by_file(files)):
             try:
                 for file, own, values in read_data(group):
                     sampled = sampler_for(own)(values).astype(float)

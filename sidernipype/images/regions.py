@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray as Array
+from scipy import sparse
 
 from sidernipype.images.atlases import read_atlases
 from sidernipype.images.grids import Grid, Volume
@@ -22,10 +23,9 @@ def atlas_regions(paths: list[Path], grid: Grid, index: Array) -> dict[str, Arra
         # The number of the atlas's voxel at each of ours, from 1; 0 beyond its edge.
         numbers = np.arange(1, atlas.grid.size + 1, dtype=np.int32)
         theirs = sampler(atlas.grid, grid, index, atlas.path, nearest=True)(numbers)
-        own = {
-            name: np.flatnonzero(np.isin(theirs, places + 1, kind="table"))
-            for name, places in atlas.regions
-        }
+        shape = (atlas.grid.size + 1, len(index))
+        ours = sparse.csr_array((np.ones(len(index), bool), (theirs, np.arange(len(index)))), shape)
+        own = {name: np.sort(ours[places + 1].indices) for name, places in atlas.regions}
         if not any(map(len, own.values())):
             raise DataError(
                 f"--atlas {atlas.path} is empty wherever the maps have data. Check that it is in their space."
@@ -39,8 +39,10 @@ def check_same_space(atlas: Path, space: str) -> None:
         raise DataError(f"{atlas} is in {own} and the maps are in {space}. Use an atlas in theirs.")
 
 
-def spheres(grid: Grid, index: Array, radius: float, centres: slice, batch: int) -> Iterator[Array]:
-    """(batch, size) positions in `index` within `radius` mm of each centre, padded with −1."""
+def spheres(
+    grid: Grid, index: Array, radius: float, centres: slice, batch: int
+) -> tuple[range, Iterator[Array]]:
+    """The stretch of `index` that these spheres reach, and their (batch, size) positions in it, padded with −1."""
     if not isinstance(grid, Volume):
         raise UsageError(
             "--searchlight needs volumes: a surface map has no distances. Use --atlas."
@@ -54,9 +56,12 @@ def spheres(grid: Grid, index: Array, radius: float, centres: slice, batch: int)
     offsets = np.indices(2 * reach + 1).reshape(3, -1).T - reach
     offsets = offsets[np.linalg.norm(offsets @ axes.T, axis=1) <= radius + 1e-6]
     lookup, voxels = np.full(np.array(grid.shape) + 2 * reach, -1), grid.voxels(index) + reach
-    lookup[tuple(voxels.T)] = np.arange(len(index))
+    # The last axis rises with the index, so the spheres lie in a slab.
+    slab = voxels[centres, 2] if len(voxels[centres]) else voxels[:1, 2]
+    near = range(*np.searchsorted(voxels[:, 2], [slab[0] - reach[2], slab[-1] + reach[2] + 1]))
+    lookup[tuple(voxels[near].T)] = np.arange(len(near))
     voxels = voxels[centres]
-    return (
+    return near, (
         lookup[tuple((voxels[start : start + batch, None] + offsets).T)].T
         for start in range(0, len(voxels), batch)
     )

@@ -17,6 +17,7 @@ from sidernipype.images.reading import by_file, read_data, read_map
 from sidernipype.images.resampling import sampler
 from sidernipype.utils.errors import UserError, raise_together
 from sidernipype.utils.files import read_json, write_json
+from sidernipype.utils.progress import tracked
 from sidernipype.utils.threads import in_order
 
 #: Two rows of features with fewer distinct values than this may be equal by chance.
@@ -148,6 +149,6 @@ def read_maps(files: Iterable[MapFile], folder: Path, n_threads: int = 1) -> Sto
             return problem
 
     folder.mkdir(exist_ok=True)
-    results = list(in_order(keep_all, by_file(numbers), n_threads))
+    results = list(in_order(keep_all, tracked(by_file(numbers)), n_threads))
     raise_together([result for result in results if isinstance(result, UserError)])
     return Store(folder, {f: r for own in results if isinstance(own, dict) for f, r in own.items()})

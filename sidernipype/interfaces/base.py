@@ -15,6 +15,7 @@ from sidernipype.datasets.maps import MapTable
 from sidernipype.images.formats import files_of
 from sidernipype.images.region_names import name_table
 from sidernipype.utils.files import digest, flatten, stamp
+from sidernipype.utils.progress import listening
 
 
 @contextmanager
@@ -52,6 +53,10 @@ __all__ = [
     "offline",
     "traits",
 ]
+
+
+#: While a step runs in another process, this file in its folder has the share of its work that is done.
+PROGRESS_FILE = ".progress"
 
 
 @cache
@@ -98,8 +103,7 @@ def state_of(maps: MapTable, more: Iterable[Path] = ()) -> str:
 class Spec(BaseInterfaceInputSpec):
     n_threads = traits.Int(1, usedefault=True, nohash=True, desc="most threads to use")
     size = traits.Tuple(
-        traits.Int,
-        traits.Int,
+        *[traits.Int] * 3,
         nohash=True,
         desc="from CollectMaps, to tell a scheduler the memory needed",
     )
@@ -135,7 +139,14 @@ class Step(SimpleInterface):
         raise NotImplementedError
 
     def _run_interface(self, runtime: Any) -> Any:
-        with threadpool_limits(self.inputs.n_threads):
-            outputs = self.compute(Path(runtime.cwd))
+        note = Path(runtime.cwd, PROGRESS_FILE)
+        try:
+            with (
+                threadpool_limits(self.inputs.n_threads),
+                listening(lambda done: note.write_text(f"{done:.4f}")),
+            ):
+                outputs = self.compute(Path(runtime.cwd))
+        finally:
+            note.unlink(missing_ok=True)
         self._results.update({k: str(v) if isinstance(v, Path) else v for k, v in outputs.items()})
         return runtime

@@ -5,7 +5,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from sidernipype.analysis.plan import make_plan, size_of
+from sidernipype.analysis.plan import make_plan
+from sidernipype.analysis.sizes import size_of
 from sidernipype.config.options import (
     FIRST_LEVEL,
     SELECTING,
@@ -48,6 +49,7 @@ from sidernipype.interfaces.handover import Handover
 from sidernipype.outputs.folder import prepare
 from sidernipype.utils.errors import UsageError, listing
 from sidernipype.utils.files import write_bytes
+from sidernipype.utils.progress import tracked
 
 
 class _MakeInputs(Spec):
@@ -70,7 +72,7 @@ class MakeMaps(Step):
 
     def compute(self, folder: Path) -> dict[str, Any]:
         prepare(Path(self.inputs.output_dir))
-        for job in self.inputs.jobs:
+        for job in tracked(self.inputs.jobs):
             run_job(Job(**job))
         return {"out_files": [out["path"] for job in self.inputs.jobs for out in job["outputs"]]}
 
@@ -112,7 +114,10 @@ class ListMaps(Step):
 class _CollectOutputs(TraitedSpec):
     selection_file = File(exists=True, desc="JSON: the maps with their labels, and the options")
     out_files = traits.List(File, desc="the maps in use")
-    size = traits.Tuple(traits.Int, traits.Int, desc="the number of maps, and about their bytes")
+    size = traits.Tuple(
+        *[traits.Int] * 3,
+        desc="the number of maps, about their bytes, and the number of conditions",
+    )
 
 
 class PlannedMaps(Step):
@@ -134,7 +139,7 @@ class PlannedMaps(Step):
                 handover, state=state_of(maps, handover.options.weights)
             ).save(folder / self.named("selection", ".json")),
             "out_files": list(maps.path),
-            "size": size_of(maps),
+            "size": tuple(size_of(maps, handover.selection.conditions)),
         }
 
 

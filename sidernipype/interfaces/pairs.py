@@ -17,6 +17,7 @@ from sidernipype.interfaces.results import IMAGE_OUTPUTS, Images, WeightsToNifti
 from sidernipype.utils.errors import UsageError, listing
 from sidernipype.utils.files import flatten
 from sidernipype.utils.names import match
+from sidernipype.utils.progress import tracked
 
 
 class _PairsInputs(ListedInputs):
@@ -44,7 +45,10 @@ class DecodeEachPair(Step):
             raise UsageError(
                 f"There is no experiment {listing(unknown)}. There are {listing(parts)}."
             )
-        done = [self._chain(own, folder) for _, own in pairs_of([parts[n] for n in names], options)]
+        done = [
+            self._chain(own, folder)
+            for _, own in tracked(pairs_of([parts[n] for n in names], options))
+        ]
         images = {name: flatten([getattr(own, name) for own in done]) for name in IMAGE_OUTPUTS}
         return images | {"outcomes": [own.outcome for own in done]}
 

@@ -34,6 +34,7 @@ from sidernipype.interfaces.handover import Handover
 from sidernipype.interfaces.preparing import with_covariate_matrix
 from sidernipype.learning.registry import METHODS
 from sidernipype.utils.errors import UsageError, listing
+from sidernipype.utils.progress import tracked
 
 
 class AnalysisInputs(Spec):
@@ -55,6 +56,7 @@ def opened(inputs: Any, folder: Path) -> Iterator[tuple[Handover, Matrix]]:
                 handover.selection, None, handover.options, Path(scratch), inputs.n_threads
             )
             matrix = Matrix.load(scratch)
+        matrix.n_threads = inputs.n_threads
         yield handover, matrix
 
 
@@ -116,7 +118,7 @@ class Ask(Step):
                 )
             results = [
                 Result.of(self.question, analysis, matrix, Task(method, *share))
-                for method in methods
+                for method in tracked(methods)
             ]
         name = self.named("_".join([self.question.name, *filter(None, methods[:3])]), ".npz")
         return {
@@ -200,7 +202,7 @@ class DecodeRegions(Ask):
     """Cross-validate in each region of an atlas."""
 
     question = Regions()
-    input_spec = _inputs("DecodeRegions", question, *METHODS)
+    input_spec = _inputs("DecodeRegions", question, *METHODS, parts=True)
 
 
 class Searchlight(Ask):

@@ -9,7 +9,7 @@ from sidernipype import interfaces
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.analysis.lineup import method_params, requested_methods
 from sidernipype.analysis.models import model_features, with_model_labels
-from sidernipype.analysis.plan import memory_of
+from sidernipype.analysis.sizes import memory_of
 from sidernipype.config.options import SELECTING, Inputs, Options, Resources, build, checked
 from sidernipype.config.resources import GB, Budget
 from sidernipype.datasets.library import is_saved
@@ -104,7 +104,7 @@ def add_analysis(
     options: Options,
     budget: Budget,
     planned: Analysis | None = None,
-) -> tuple[Node, Node]:
+) -> tuple[JobNode, JobNode]:
     """Add the nodes that follow `collect`, and return the masking and the image-writing one."""
     title = f"{planned.selection.name}: " if planned else ""
     memory = partial(memory_of, options=options)

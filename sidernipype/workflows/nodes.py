@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from sidernipype.config.resources import GB, memory_needed
+from sidernipype.config.resources import GB, IDLE
 from sidernipype.interfaces.base import Step, isdefined, offline
 
 with offline():
@@ -12,7 +12,6 @@ with offline():
     from nipype.pipeline.engine.utils import load_resultfile
 
 __all__ = ["JobNode", "Node", "Workflow", "identity", "merged", "quick"]
-_LEAST_MEMORY = memory_needed(0)
 
 
 class JobNode(Node):
@@ -28,7 +27,7 @@ class JobNode(Node):
         name: str,
         doing: str,
         threads: int = 1,
-        memory: int | Callable = _LEAST_MEMORY,
+        memory: int | Callable = IDLE,
     ) -> None:
         step.inputs.n_threads = threads
         super().__init__(step, name, n_procs=threads)
@@ -44,7 +43,7 @@ class JobNode(Node):
 
     @property
     def mem_gb(self) -> float:
-        return (self._bytes() or _LEAST_MEMORY) / GB
+        return (self._bytes() or IDLE) / GB
 
     @property
     def plugin_args(self) -> dict[str, Any]:

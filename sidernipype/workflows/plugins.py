@@ -10,11 +10,12 @@ from traceback import format_exc
 from typing import Any
 
 from sidernipype.config.options import Resources
-from sidernipype.config.resources import GB, Budget
+from sidernipype.config.resources import GB, IDLE, Budget
 from sidernipype.interfaces.base import offline
 from sidernipype.utils import errors
 from sidernipype.utils.errors import OutputError, UsageError
 from sidernipype.utils.files import read_text, write_bytes
+from sidernipype.workflows.progress import Progress
 from sidernipype.workflows.schedulers import LocalScheduler, Scheduler, quiet_nipype
 from sidernipype.workflows.slurm import SlurmScheduler
 
@@ -32,7 +33,7 @@ def choose_plugin(
     name = "SLURM" if resources.slurm else "MultiProc" if budget.cpus > 1 else "Linear"
     arguments: dict[str, Any] = {
         "n_procs": budget.cpus,
-        "memory_gb": budget.memory / GB,
+        "memory_gb": (budget.memory - IDLE) / GB,  # This process needs its share too.
         "raise_insufficient": False,
     }
     if resources.use_plugin:
@@ -61,9 +62,7 @@ def submits_jobs(plugin: Any) -> bool:
     return issubclass(plugin, SlurmScheduler | plugins.base.SGELikeBatchManagerBase)
 
 
-def execute(
-    workflow: Any, kind: Any, arguments: dict[str, Any], progress: Callable[[Any, str], None]
-) -> Any:
+def execute(workflow: Any, kind: Any, arguments: dict[str, Any], progress: Progress) -> Any:
     """Run the workflow in its `base_dir`, and return the graph of finished nodes."""
     crashes, directory = Path(workflow.base_dir, "crashes"), os.getcwd()
     if (
@@ -82,9 +81,10 @@ def execute(
         "create_report": False,
         "remove_unnecessary_outputs": False,
     }
+    callbacks = {"status_callback": progress.on_status, "progress_callback": progress.on_progress}
     try:
         with quiet_nipype():
-            return workflow.run(kind(plugin_args=arguments | {"status_callback": progress}))
+            return workflow.run(kind(plugin_args=arguments | callbacks))
     except Exception as error:
         shutil.rmtree(crashes, ignore_errors=True)
         if (plain := _plain(error)) is None or type(

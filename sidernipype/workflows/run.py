@@ -15,8 +15,8 @@ from sidernipype.config.resources import GB
 from sidernipype.outputs.folder import PRIVATE, exclusive, prepare
 from sidernipype.outputs.study_results import StudyResults
 from sidernipype.utils.errors import OutputError, UsageError
-from sidernipype.workflows.nodes import JobNode
 from sidernipype.workflows.plugins import choose_plugin, execute, submits_jobs
+from sidernipype.workflows.progress import Progress, Underway, log_step
 from sidernipype.workflows.study import build_workflow, prepare_run
 
 logger = logging.getLogger(__name__)
@@ -35,16 +35,12 @@ def run_study(input: str | Path, output_dir: str | Path, **options: Any) -> Stud
     return results
 
 
-def _log_step(number: int, total: int, doing: str) -> None:
-    logger.info("[%d/%d] %s", number, total, doing)
-
-
 def run_level(
     input: str | Path,
     output_dir: str | Path,
     level: str,
     options: dict[str, Any],
-    show: Callable[[int, int, str], None] = _log_step,
+    show: Callable[[Underway], None] = log_step,
 ) -> StudyResults | str:
     """The results of a group run, or else a few lines on what was done or would be."""
     resources = build(Resources, options)
@@ -63,7 +59,7 @@ def run_level(
             _check_disk(plan, work)
             workflow = build_workflow(plan, folder, budget, level)
             workflow.base_dir = str(work)
-            graph = execute(workflow, plugin, arguments, _progress(workflow, show))
+            graph = execute(workflow, plugin, arguments, Progress(workflow, show))
             if level != "group":
                 return f"{len(set(plan.maps.files))} maps are ready; {folder} has those that had to be made."
             outputs = {n.name: n.result.outputs for n in graph if n.name in ("report", "publish")}
@@ -121,15 +117,3 @@ def _check_disk(plan: Plan, work: Path) -> None:
             f"The work needs about {needed / GB:.3g} GB of disk, and {work.parent} has {free / GB:.3g} GB "
             "free. Free some space, or give another folder with -w."
         )
-
-
-def _progress(workflow: Any, show: Callable[[int, int, str], None]) -> Callable[[Any, str], None]:
-    total = sum(isinstance(workflow.get_node(name), JobNode) for name in workflow.list_node_names())
-    started: set[str] = set()
-
-    def on_status(node: Any, status: str) -> None:
-        if isinstance(node, JobNode) and node.fullname not in started:
-            started.add(node.fullname)
-            show(len(started), total, node.doing)
-
-    return on_status

@@ -10,12 +10,15 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from functools import partial
 from graphlib import TopologicalSorter
+from pathlib import Path
 from typing import Any
 
-from sidernipype.interfaces.base import offline
+from sidernipype.interfaces.base import PROGRESS_FILE, offline
+from sidernipype.utils.progress import INTERVAL, listening
 
 with offline():
     from nipype.pipeline.plugins.base import PluginBase
@@ -41,6 +44,17 @@ class Scheduler(PluginBase):
     def stop(self) -> None:
         """End whatever is still running."""
 
+    def tell(self, node: Any, done: float) -> None:
+        """Pass on the share of a node's work that is done."""
+        if callback := self.plugin_args.get("progress_callback"):
+            callback(node, done)
+
+    def look_at(self, nodes: Iterable[Any]) -> None:
+        """Pass on what nodes in other processes have noted of their progress."""
+        for node in nodes:
+            with contextlib.suppress(OSError, ValueError):
+                self.tell(node, float(Path(node.output_dir(), PROGRESS_FILE).read_text()))
+
     def run(self, graph: Any, config: Any, updatehash: bool = False) -> None:
         order = TopologicalSorter({node: list(graph.predecessors(node)) for node in graph})
         ready: list[Any] = []
@@ -52,13 +66,17 @@ class Scheduler(PluginBase):
                     (one for one in ready if one.run_without_submitting or self.has_room(one)), None
                 )
                 if node is None:
-                    order.done(*self.finished())
+                    for done in self.finished():
+                        self.tell(done, 1.0)
+                        order.done(done)
                     continue
                 ready.remove(node)
                 self.plugin_args["status_callback"](node, "start")
                 is_current = not node.interface.always_run and all(node.is_cached())
                 if node.run_without_submitting or is_current or not self.start(node):
-                    node.run()
+                    with listening(partial(self.tell, node)):
+                        node.run()
+                    self.tell(node, 1.0)
                     order.done(node)
         finally:
             self.stop()
@@ -87,7 +105,8 @@ class LocalScheduler(Scheduler):
         return True
 
     def finished(self) -> list[Any]:
-        done = wait(self._running, return_when=FIRST_COMPLETED).done
+        while not (done := wait(self._running, INTERVAL, FIRST_COMPLETED).done):
+            self.look_at(self._running.values())
         for future in done:
             future.result()
         return [self._running.pop(future) for future in done]

@@ -69,7 +69,9 @@ class SlurmScheduler(Scheduler):
 
     def finished(self) -> list[Any]:
         while True:
-            for _ in range(10 * _QUEUE_SECONDS):
+            for tenth in range(10 * _QUEUE_SECONDS):
+                if not tenth % 10:
+                    self.look_at(node for node, _ in self._running.values())
                 if done := [
                     job for job, (_, folder) in self._running.items() if (folder / "done").exists()
                 ]:

@@ -3,13 +3,15 @@
 import json
 from collections import Counter
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from sidernipype import interfaces
 from sidernipype.analysis.first_level_options import provenance
 from sidernipype.analysis.library import check_destination
-from sidernipype.analysis.plan import Plan, library_memory, make_plan, memory_of, size_of
+from sidernipype.analysis.plan import Plan, make_plan
+from sidernipype.analysis.sizes import library_memory, memory_of, size_of
 from sidernipype.config.options import Resources, build, names_of
 from sidernipype.config.resources import GB, Budget
 from sidernipype.config.study import load_study
@@ -61,14 +63,12 @@ def prepare_run(
     check_output(folder, [study.path])
     plan = make_plan(study, folder, level, thorough=resources.dry_run)
     check_output(folder, plan.inputs())
-    for analysis in plan.analyses:
+    for analysis, library in zip(plan.analyses, plan.libraries):
+        budget.check("library", len(library), needed := library_memory(library))
+        size = size_of(analysis.maps, analysis.classes)
         budget.check(
-            analysis.selection.name,
-            len(analysis.maps),
-            memory_of(size_of(analysis.maps), analysis.options),
+            analysis.selection.name, size.n_maps, memory_of(size, analysis.options, needed)
         )
-    for maps in plan.libraries:
-        budget.check("library", len(maps), library_memory(maps))
     kept = {
         (own.options.save_library, digest([own.options.library, own.options.reduce]))
         for own in plan.analyses
@@ -90,7 +90,7 @@ def build_workflow(plan: Plan, output_dir: Path, budget: Budget, name: str) -> W
         make = interfaces.MakeMaps(jobs=list(map(asdict, jobs)), output_dir=output_dir)
         makers.append(
             (
-                JobNode(make, f"subject_{number}", "making a subject's maps", memory=memory),
+                JobNode(make, f"subject_{number}", "making the subjects' maps", memory=memory),
                 "out_files",
             )
         )
@@ -117,6 +117,9 @@ def build_workflow(plan: Plan, output_dir: Path, budget: Budget, name: str) -> W
             analysis,
         )
         workflow.connect([(read, own, [("store", "collect.after"), ("store", "mask.store")])])
+        mask.memory = partial(
+            memory_of, options=options, library=library_memory(plan.libraries[number])
+        )
         mask.inputs.spaces = plan.study.inputs.space
         if len(maps := plan.libraries[number]):
             # Analyses that have the same library share its nodes.
