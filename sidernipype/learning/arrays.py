@@ -45,6 +45,7 @@ class Groups:
         self.codes = (np.bincount(codes) > 0).cumsum()[codes] - 1
         self.sizes, n = np.bincount(self.codes), len(codes)
         self._members: Any
+        self._typed: dict[np.dtype, Any] = {}
         if n * len(self.sizes) < _DENSE_ENTRIES:
             self._members = np.arange(len(self.sizes))[:, None] == self.codes
         else:
@@ -52,8 +53,10 @@ class Groups:
 
     def sums(self, values: Array) -> Array:
         """(n, ...) to (groups, ...)."""
-        members = self._members.astype(np.result_type(values.dtype, np.float32))
-        return times(members, values)
+        kind = np.result_type(values.dtype, np.float32)
+        if kind not in self._typed:
+            self._typed[kind] = self._members.astype(kind)
+        return times(self._typed[kind], values)
 
     def means(self, values: Array) -> Array:
         """(n, ...) to (groups, ...)."""
@@ -70,7 +73,16 @@ def group_means(values: Array, groups: Array) -> Array:
     return Groups(groups).filled(values)
 
 
+def square(matrix: Array, rows: Array) -> Array:
+    """These rows and columns. Neighbouring ones give a view, which must not be changed."""
+    if len(rows) and (np.diff(rows) == 1).all():
+        return matrix[rows[0] : rows[-1] + 1, rows[0] : rows[-1] + 1]
+    return matrix[rows].take(rows, axis=1)
+
+
 def times(matrix: Array, values: Array) -> Array:
     """A matrix (m, n) times values (n, ...)."""
+    if values.ndim < 3:
+        return matrix @ values
     flat = values.reshape(len(values), prod(values.shape[1:]))
     return (matrix @ flat).reshape(matrix.shape[0], *values.shape[1:])

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from sidernipype.learning.arrays import Array
+from sidernipype.learning.arrays import Array, square
 from sidernipype.learning.design import Design
 from sidernipype.learning.prior import Prior
 
@@ -38,7 +38,7 @@ class Fold(Design):
 
     @cached_property
     def gram(self) -> Array:
-        return self.all_gram[self.rows[:, None], self.rows].astype(float, copy=False)
+        return square(self.all_gram, self.rows).astype(float, copy=False)
 
 
 @dataclass(frozen=True)

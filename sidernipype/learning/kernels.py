@@ -72,9 +72,13 @@ class Kernel:
     def centered(self, groups: Array, means: Array) -> Self:
         """Subtract a mean from each map: map i loses Σ_g groups[i, g] Σ_j means[j, g] x_j."""
         products = means.T @ self.matrix
-        half = groups @ (products - 0.5 * (products @ means) @ groups.T)
-        matrix = self.matrix - half
-        matrix -= half.T
+        half = products - 0.5 * (products @ means) @ groups.T
+        if sparse.issparse(groups):
+            change = groups @ -half
+            matrix = change + change.T
+        else:  # One product is faster than adding a transpose.
+            matrix = np.c_[groups, half.T] @ -np.r_[half, groups.T]
+        matrix += self.matrix
         return self._then(matrix, lambda coef: coef - means @ (groups.T @ coef))
 
     def centered_on(self, members: Array) -> Self:
@@ -101,8 +105,9 @@ class Kernel:
         inner[np.diag_indices_from(inner)] += np.maximum(slack, 1e-8 * np.diag(inner).max())
         triangle = np.linalg.cholesky(inner)
         half = solve_triangular(triangle, products, lower=True)
+        matrix = half.T @ half
         return self._then(
-            self.matrix - half.T @ half,
+            np.subtract(self.matrix, matrix, out=matrix),
             lambda coef: coef - columns @ solve_triangular(triangle.T, half @ coef, lower=False),
         )
 

@@ -112,6 +112,22 @@ class Levels:
         ratio = signal / np.maximum(traces, 1e-6 * traces.sum() + 1e-300)
         return np.round(ratio / max(ratio.max(), 1e-300), 9)
 
+    def weighing(self, weights: Array) -> Array:
+        """(n, n) the matrix that `weigh` multiplies by. weights: (3, n), the same for a person's maps."""
+        matrix, (first, second) = np.diag(weights[0]), self._pairs
+        steps = np.diff(weights, axis=0) / [
+            own.sizes[own.codes] for own in (self.by_run, self.by_person)
+        ]
+        matrix[first, second] += (
+            steps[0, first] * (self.runs[first] == self.runs[second]) + steps[1, first]
+        )
+        return matrix
+
+    @cached_property
+    def _pairs(self) -> tuple[Array, ...]:
+        """The positions of every two maps of one person."""
+        return np.nonzero(self.people[:, None] == self.people)
+
     def weigh(self, values: Array, weights: Array) -> Array:
         """The sum of the three parts, each times its weight: a number, or one for each map."""
         within, between, beyond = weights.astype(values.dtype)

@@ -45,19 +45,20 @@ def trust_in_covariance(gram: Array, levels: Levels, fixed: Array) -> float:
     return float(np.clip(3 * (dimensions / effective - 1), _LEAST, most))
 
 
-def noisiness(gram: Array, people: Groups) -> Array:
-    """(..., n) the mean squared distance of each person's maps from the mean map, over the median person's.
+def noisiness(gram: Array, people: Groups, counts: Array | None = None) -> Array:
+    """(n,) the mean squared distance of each person's maps from the mean map, over the median person's.
 
     The mean map is found in a few rounds, with noisy people counting for less.
+    counts: how many equal maps each row stands for.
     """
-    weights = np.ones(gram.shape[:-1])
+    counts = np.ones(len(gram), int) if counts is None else counts
+    relative = np.ones(len(gram))
     for _ in range(3):
-        weights = weights / weights.sum(axis=-1, keepdims=True)
-        products = gram @ weights[..., None]
-        products -= weights[..., None, :] @ products / 2
-        squares = np.einsum("...ii->...i", gram) - 2 * products[..., 0]
-        weights = 1 / _relative(people.filled(squares.T).T)
-    return _supported(1 / weights, gram - products - products.mT, people.codes)
+        weights = counts / relative / np.sum(counts / relative)
+        products = gram @ weights
+        products -= weights @ products / 2
+        relative = _relative(people.filled(np.diag(gram) - 2 * products), counts)
+    return _supported(relative, gram - products[:, None] - products, people, counts)
 
 
 def noise_covariance(gram: Array, levels: Levels, slack: Array) -> tuple[Array, Array]:
@@ -66,10 +67,13 @@ def noise_covariance(gram: Array, levels: Levels, slack: Array) -> tuple[Array, 
     With equal noise for everybody, a ridge would favour the class of the less noisy people.
     """
     people = levels.by_person
-    within = _noise_within(gram, people)
-    between = noisiness(people.filled(people.filled(gram).T), people)
-    scales, eye = (slack[:, None] * [within, within, between])[..., None], np.eye(len(gram))
-    return levels.weigh(eye, scales), levels.weigh(eye, 1 / scales)
+    # Each map's product with each person's mean map, and those of the mean maps with each other.
+    with_means = people.means(gram)
+    of_means = people.means(with_means.T)
+    within = _noise_within(gram, people, with_means, of_means)
+    between = noisiness(of_means, Groups(np.arange(len(of_means))), people.sizes)[people.codes]
+    scales = slack[:, None] * [within, within, between]
+    return levels.weighing(scales), levels.weighing(1 / scales)
 
 
 def plain_ridge(gram: Array, design: Design, size: float) -> Ridge:
@@ -82,31 +86,35 @@ def plain_ridge(gram: Array, design: Design, size: float) -> Ridge:
     return Ridge(gram, *noise_covariance(gram, design.levels, slack), fixed_effects(design))
 
 
-def _noise_within(gram: Array, people: Groups) -> Array:
+def _noise_within(gram: Array, people: Groups, with_means: Array, of_means: Array) -> Array:
     """(n,) as `noisiness`, of the maps less their person's mean. It is 1 for a person's only map."""
-    sizes, relative = people.sizes[people.codes], np.ones(len(gram))
+    sizes, relative, own = people.sizes[people.codes], np.ones(len(gram)), people.codes
     if not (several := sizes > 1).any():
         return relative
-    for _ in range(2):
-        gram = (gram - people.filled(gram)).T
-    relative[several] = _relative(people.filled(np.diag(gram))[several] / (1 - 1 / sizes[several]))
-    return _supported(relative, gram, people.codes)
+    centered = gram - with_means[own]
+    centered -= (with_means.T - of_means[own]).take(own, axis=1)
+    relative[several] = _relative(
+        people.filled(np.diag(centered))[several] / (1 - 1 / sizes[several])
+    )
+    return _supported(relative, centered, people, np.ones(len(gram), int))
 
 
-def _relative(squares: Array) -> Array:
-    median = np.median(squares, axis=-1, keepdims=True)
-    return np.clip((squares + 1e-12) / (np.abs(median) + 1e-12), _QUIETEST, _NOISIEST)
+def _relative(squares: Array, counts: Array | int = 1) -> Array:
+    ordered = np.sort(squares.repeat(counts))
+    median = (ordered[len(ordered) // 2] + ordered[(len(ordered) - 1) // 2]) / 2
+    return np.clip((squares + 1e-12) / (abs(median) + 1e-12), _QUIETEST, _NOISIEST)
 
 
-def _supported(relative: Array, centered: Array, people: Array) -> Array:
-    """Shrink relative variances (..., n) towards 1, by as much of their spread as could be chance.
+def _supported(relative: Array, centered: Array, people: Groups, counts: Array) -> Array:
+    """Shrink relative variances (n,) towards 1, by as much of their spread as could be chance.
 
     With few independent voxels, that is much of it. Their number is estimated from how strongly the maps
-    of different people correlate, in the centred Gram matrix.
+    of different people correlate, in the centred Gram matrix, which is overwritten.
     """
-    squares, apart = np.abs(np.einsum("...ii->...i", centered)), people[:, None] != people
-    alike = (centered**2 * apart).sum(axis=(-2, -1))
-    chance = 3 * alike / (((squares @ apart) * squares).sum(axis=-1) + 1e-24)
+    squares = people.sums(np.abs(np.diag(centered)) * counts)
+    centered[people.codes[:, None] == people.codes] = 0
+    alike = counts @ np.square(centered, out=centered) @ counts
+    chance = 3 * alike / (squares @ (squares.sum() - squares) + 1e-24)
     logs = np.log(relative)
-    spread = np.maximum(logs.var(axis=-1, keepdims=True), logs**2 / 4)
-    return np.exp(logs * np.maximum(1 - chance[..., None] / (spread + 1e-12), 0))
+    spread = np.maximum(logs.repeat(counts).var(), logs**2 / 4)
+    return np.exp(logs * np.maximum(1 - chance / (spread + 1e-12), 0))

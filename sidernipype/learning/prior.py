@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray as Array
 
-from sidernipype.learning.arrays import Groups
+from sidernipype.learning.arrays import Groups, square
 from sidernipype.learning.design import Design
 from sidernipype.learning.library import (
     MOST_DIRECTIONS,
@@ -49,6 +49,8 @@ _RELIEF = 0.7
 #: A library is ignored if it agrees with the target by fewer standard errors than the first, and is
 #: trusted in full from the second on.
 _DOUBTED, _TRUSTED = 4.0, 10.0
+#: Up to this many maps, a kernel that all folds share is kept in memory.
+_KEPT_UP_TO = 4000
 #: Among a library's owners, these stand for nobody of the analysis, and for one of its own maps.
 STRANGER, OURS = -1, -2
 
@@ -150,14 +152,14 @@ class Prior:
         return self._metric(Summary.joined([frame.fixed, kept.summary()], len(frame.shift)))
 
     def kernel(self, metric: Metric, rows: Array) -> Array:
-        if self.frame.shared is None and len(self.frame.shift) > 1:
-            return self._fixed_kernel[np.ix_(rows, rows)]
+        if self.frame.shared is None and len(self.gram) <= _KEPT_UP_TO:
+            return square(self._fixed_kernel, rows)
         return self._kernel(metric, rows)
 
     def _kernel(self, metric: Metric, rows: Array) -> Array:
         kernel = (own := self.coordinates[rows]) @ metric.core @ own.T
         if metric.rest:
-            kernel += metric.rest * self.gram[np.ix_(rows, rows)]
+            kernel += metric.rest * square(self.gram, rows)
         return kernel
 
     @cached_property

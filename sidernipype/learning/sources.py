@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from sidernipype.learning.arrays import Array, times
+from sidernipype.learning.arrays import Array, Groups, times
 from sidernipype.learning.fold import Fold
 from sidernipype.learning.solvers.ridge import Ridge, left_out_errors
 
@@ -40,13 +40,17 @@ def borrow(
         if len(own) < 2:
             continue
         ridge, cross = ridge_on(own), gram[rows[:, None], own]
-        source_coef = ridge.inverse @ (labels := fold.targets[own, :, 0])
+        source_coef = ridge.inverse @ fold.targets[own, :, 0]
         # Leave out each target person's own and their relatives' source maps, as a fold would.
         related = fold.families[rows, None] == fold.families[own]
         decisions = cross @ source_coef
-        if related.any() and np.ptp(fold.families[own]):
-            errors = left_out_errors(ridge.inverse, fold.families[own]) @ labels
-            decisions -= (cross @ ridge.inverse * related) @ errors
+        if (has := related.any(axis=1)).any() and np.ptp(fold.families[own]):
+            families = Groups(fold.families[own])
+            theirs = families.codes[related.argmax(axis=1)]
+            errors = left_out_errors(ridge.inverse, families.codes, source_coef)
+            for column, error in zip(decisions.T, errors.T):
+                changes = families.sums(ridge.inverse * error[:, None])
+                column -= has * np.einsum("ij,ij->i", cross, changes[theirs])
         gain = decisions - smoother @ decisions
         trust = _trust(targets, alone, gain, len(set(fold.families[rows])))
         coef[own] = source_coef[:, :, None] * trust

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from sidernipype.learning.arrays import Array, one_hot, times
+from sidernipype.learning.arrays import Array, one_hot, square, times
 from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
 from sidernipype.learning.levels import Levels
@@ -50,7 +50,7 @@ def sider(
     if hsic_weight and not fold.target.all():
         base = base.penalised(_source_offsets(fold), _SOURCE_SLACK / hsic_weight)
     rows, design = fold.target_train, fold.labelled_target
-    levels, gram = design.levels, base.matrix[np.ix_(rows, rows)]
+    levels, gram = design.levels, square(base.matrix, rows)
     variances = levels.variances(gram)
     size = fold.size * (_SIZE_WITHIN if fold.n_classes and not fold.between else 1)
     base = base.times(
@@ -60,7 +60,7 @@ def sider(
     slack = _slack(fold, levels, variances, hsic_weight)
 
     def ridge_on(rows: Array) -> Ridge:
-        own, gram = fold.take(rows), base.matrix[np.ix_(rows, rows)]
+        own, gram = fold.take(rows), square(base.matrix, rows)
         return Ridge(gram, *noise_covariance(gram, own.levels, slack), fixed_effects(own))
 
     targets, ridge = fold.targets[rows], ridge_on(rows)
@@ -68,13 +68,11 @@ def sider(
     coef, offset, trust = borrow(base.matrix, fold, smoother, ridge_on)
     own = times(ridge.inverse, targets - offset)
     if fold.n_classes and loss in ("hinge", "logistic"):
-        own = _with_loss(base.matrix[np.ix_(rows, rows)], fold, own, offset, loss, solver)
+        own = _with_loss(square(base.matrix, rows), fold, own, offset, loss, solver)
     coef[rows] += own
     unseen = ridge.unexplained(offset) + times(smoother, targets - offset)
     # Only more than two classes need the outputs for the training maps.
-    fitted = (
-        offset + times(base.matrix[np.ix_(rows, rows)], own) if targets.shape[1] > 1 else unseen
-    )
+    fitted = offset + times(square(base.matrix, rows), own) if targets.shape[1] > 1 else unseen
     readout = Readout(targets, unseen, fitted, levels, ridge, fold.n_classes)
     fixed = fixed_effects(fold, fold.train & fold.target)
     outputs = _outputs(base.matrix, fold, fixed, coef, ridge, targets - offset)
@@ -91,14 +89,16 @@ def _source_offsets(fold: Fold) -> sparse.csr_array:
 
     The part of a run's mean that its labels explain is not penalised.
     """
-    blocks = []
+    entries, width = [], 0
     for source in np.unique(fold.experiments[~fold.target]):
         rows = np.flatnonzero(fold.experiments == source)
-        runs, targets = one_hot(fold.take(rows).levels.runs), fold.targets[rows, :, 0]
+        runs, targets = one_hot(fold.levels.runs[rows]), fold.targets[rows, :, 0]
         columns = residuals(runs[:, runs.sum(axis=0) > 1], basis_of(targets - targets.mean(axis=0)))
-        blocks.append(np.zeros((len(fold), columns.shape[1])))
-        blocks[-1][rows] = columns.round(12)
-    return sparse.csr_array(np.hstack(blocks))
+        maps, numbers = np.nonzero(np.abs(columns) > 1e-12)
+        entries.append((columns[maps, numbers], rows[maps], width + numbers))
+        width += columns.shape[1]
+    values, *places = map(np.concatenate, zip(*entries))
+    return sparse.csr_array((values, places), (len(fold), width))
 
 
 def _slack(fold: Fold, levels: Levels, variances: Array, hsic_weight: float) -> Array:
@@ -146,8 +146,8 @@ def _outputs(
     labels left out, unless the label belongs to the person.
     """
     rows, asked = fold.target_train, _asked(fold)
-    products = gram[:, : fold.n_train]
-    products = products[asked] - fixed[asked] @ (ridge.slopes @ products[rows])
+    products = gram[asked, : fold.n_train]
+    products -= fixed[asked] @ (ridge.slopes @ gram[rows, : fold.n_train])
     outputs = np.zeros((len(asked), *coef.shape[1:]))
     outputs[asked] = times(products, coef)
     known, people = ~fold.train & ~strangers(fold), fold.people[rows]

@@ -15,15 +15,18 @@ from sidernipype.learning.solvers.admm import bordered_inverse
 _FREE = 1e4
 
 
-def left_out_errors(inverse: Array, groups: Array) -> Array:
-    """The matrix that turns targets into the errors of a fit to all other groups."""
-    order = np.argsort(groups, kind="stable")
+def left_out_errors(inverse: Array, groups: Array, coef: Array | None = None) -> Array:
+    """The matrix that turns targets into the errors of a fit to all other groups.
+
+    coef: `inverse` times some targets, to get their errors in place of the matrix.
+    """
+    order, coef = np.argsort(groups, kind="stable"), inverse if coef is None else coef
     sizes = np.bincount(groups)[groups[order]]
-    errors = np.empty_like(inverse)
+    errors = np.empty_like(coef)
     for size in np.unique(sizes):
         rows = order[sizes == size].reshape(-1, size)
         blocks = inverse[..., rows[:, :, None], rows[:, None, :]]
-        errors[..., rows, :] = np.linalg.inv(blocks) @ inverse[..., rows, :]
+        errors[..., rows, :] = np.linalg.inv(blocks) @ coef[..., rows, :]
     return errors
 
 
