@@ -58,37 +58,31 @@ def prepared(name, strength, seed):
     return X, y, known, INSIDE[mask]
 
 
-def significance(X, y, known, inside, scheme, n, strength):
+def significance(X, y, known, inside, scheme, n, strength, closed_only=False):
     """The smallest p-value in each kind of place, outside the effect and inside it."""
-    fold, found = fold_of(X, y, **known), {}
+    fold, found, first = fold_of(X, y, **known), {}, np.array([True, False])
     repeats, target = scheme.draw(fold), fold.take(fold.target)
-    if not strength:
-        observed = cross_scores(fold, SIDER, repeats)[0]
-        found["score"] = p_values(observed, null_scores(fold, SIDER, scheme, 0, n))
-    regions = [
-        replace(fold_of(part, y, **known | {"library": None}), prior=None)
-        for part in np.array_split(X, 2, axis=1)
-    ]
-    null = np.max([null_scores(region, SIDER, scheme, 0, n) for region in regions], axis=0)
-    voxels = X[target.rows].astype(np.float32)
+    voxels, closed = X[target.rows].astype(np.float32), ClosedForm(target, None, n, scheme.seed)
     spheres = np.arange(len(inside) // 6 * 6).reshape(-1, 6)
-    halves, closed = spheres.reshape(2, -1), ClosedForm(target, None, n, scheme.seed)
-    test = VoxelTest(target, n, scheme.seed)
     places = {
-        "voxel": (test.p_values([test(voxels)]).min(axis=1), inside),
-        "region": (
-            p_values([cross_scores(region, SIDER, repeats)[0] for region in regions], null),
-            np.array([True, False]),
-        ),
-        "sphere": (
-            p_values(*searchlight(closed, voxels, [spheres])[1:]),
-            inside[spheres].any(axis=1),
-        ),
-        "large atlas": (
-            p_values(*searchlight(closed, voxels, [halves])[1:]),
-            np.array([True, False]),
-        ),
+        name: (p_values(*searchlight(closed, voxels, [members])[1:]), inside[members].any(axis=1))
+        for name, members in (("sphere", spheres), ("large atlas", spheres.reshape(2, -1)))
     }
+    if not closed_only:
+        if not strength:
+            observed = cross_scores(fold, SIDER, repeats)[0]
+            found["score"] = p_values(observed, null_scores(fold, SIDER, scheme, 0, n))
+        regions = [
+            replace(fold_of(part, y, **known | {"library": None}), prior=None)
+            for part in np.array_split(X, 2, axis=1)
+        ]
+        null = np.max([null_scores(region, SIDER, scheme, 0, n) for region in regions], axis=0)
+        places["region"] = (
+            p_values([cross_scores(own, SIDER, repeats)[0] for own in regions], null),
+            first,
+        )
+        test = VoxelTest(target, n, scheme.seed)
+        places["voxel"] = test.p_values([test(voxels)]).min(axis=1), inside
     for place, (p, planted) in places.items():
         found[place] = p[~planted].min() if strength else p.min()
         found[f"{place} found"] = p[planted].min() if strength else np.nan
@@ -149,6 +143,31 @@ def study(name, strength, seed, n_permutations=99, repeats=3):
     return found | accuracy(X, y, known, Scheme(5, repeats, seed), strength > 0)
 
 
+def closed_study(name, strength, seed):
+    return significance(*prepared(name, strength, seed), Scheme(5, 1, seed), 99, strength, True)
+
+
+def closed_form(designs, n_studies):
+    rows = {}
+    for name in designs:
+        none, weak, strong = (
+            100
+            * (
+                pd.DataFrame(in_parallel(partial(closed_study, name, own), range(n_studies)))
+                <= 0.05
+            ).mean()
+            for own in range(3)
+        )
+        rows[name] = {
+            own: f"{none[own]:.1f} / {max(weak[own], strong[own]):.1f}" for own in PLACES[2:]
+        }
+        rows[name] |= {
+            key: f"{weak[key]:.0f} / {strong[key]:.0f}"
+            for key in (f"{own} found" for own in PLACES[2:])
+        }
+    show("In closed form, %", pd.DataFrame(rows).T.rename_axis("design"))
+
+
 def covers(studies, value, low, high):
     mean = studies[value].mean()
     return ((studies[low] - 1e-9 <= mean) & (mean <= studies[high] + 1e-9)).mean()
@@ -199,7 +218,13 @@ def main():
     parser.add_argument("--studies", type=int, default=200)
     parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=list(DESIGNS))
     parser.add_argument("--save", type=Path, help="a file for every study's results")
+    parser.add_argument(
+        "--closed-form", action="store_true", help="only spheres and large atlases, which is quick"
+    )
     arguments = parser.parse_args()
+    if arguments.closed_form:
+        closed_form(arguments.designs, arguments.studies)
+        return
     studies = {
         (name, label): pd.DataFrame(
             in_parallel(partial(study, name, strength), range(arguments.studies))
