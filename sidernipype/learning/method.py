@@ -13,6 +13,7 @@ from pydantic import TypeAdapter, ValidationError
 from sidernipype.config.presets import Preset
 from sidernipype.learning.fold import Fit
 from sidernipype.utils.errors import UsageError, listing
+from sidernipype.utils.names import in_words
 
 #: Types for a method's parameters. Values from users are checked against them.
 Positive = Annotated[float, Gt(0), Lt(np.inf)]
@@ -47,8 +48,47 @@ _adapter = cache(TypeAdapter)
 
 
 class Paper(NamedTuple):
-    short: str  # as the methods text cites it
-    full: str
+    #: Each as a family name and initials, with commas between them.
+    authors: str
+    year: int
+    title: str
+    venue: str
+    doi: str
+    is_article: bool = True
+
+    @property
+    def names(self) -> list[list[str]]:
+        return [name.rsplit(" ", 1) for name in self.authors.split(", ")]
+
+    @property
+    def short(self) -> str:
+        """As the methods text cites it."""
+        first, *others = (family for family, _ in self.names)
+        return (
+            f"{first} et al., {self.year}"
+            if others[1:]
+            else f"{in_words([first, *others])}, {self.year}"
+        )
+
+    @property
+    def full(self) -> str:
+        return f"{self.authors} ({self.year}). {self.title}. {self.venue}."
+
+    @property
+    def bibtex(self) -> str:
+        kind, where = ("article", "journal") if self.is_article else ("inproceedings", "booktitle")
+        authors = " and ".join(
+            f"{family}, {'. '.join(initials)}." for family, initials in self.names
+        )
+        entries = {
+            "author": authors,
+            "title": f"{{{self.title}}}",
+            where: self.venue,
+            "year": self.year,
+            "doi": self.doi,
+        }
+        lines = "".join(f"  {key} = {{{value}}},\n" for key, value in entries.items())
+        return f"@{kind}{{{self.names[0][0].lower()}{self.year},\n{lines}}}\n"
 
 
 class Protocol(NamedTuple):

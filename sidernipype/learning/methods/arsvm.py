@@ -35,9 +35,11 @@ def arsvm(
 
 
 LONG_2014 = Paper(
-    "Long et al., 2014",
-    "Long M, Wang J, Ding G, Pan SJ, Yu PS (2014). Adaptation regularization: a general framework "
-    "for transfer learning. IEEE Transactions on Knowledge and Data Engineering.",
+    "Long M, Wang J, Ding G, Pan SJ, Yu PS",
+    2014,
+    "Adaptation regularization: a general framework for transfer learning",
+    "IEEE Transactions on Knowledge and Data Engineering",
+    "10.1109/TKDE.2013.111",
 )
 METHOD = Method(
     arsvm,

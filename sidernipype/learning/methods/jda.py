@@ -33,9 +33,12 @@ def jda(
 
 
 LONG_2013 = Paper(
-    "Long et al., 2013",
-    "Long M, Wang J, Ding G, Sun J, Yu PS (2013). Transfer feature learning with joint "
-    "distribution adaptation. International Conference on Computer Vision.",
+    "Long M, Wang J, Ding G, Sun J, Yu PS",
+    2013,
+    "Transfer feature learning with joint distribution adaptation",
+    "International Conference on Computer Vision",
+    "10.1109/ICCV.2013.274",
+    is_article=False,
 )
 METHOD = Method(
     jda,

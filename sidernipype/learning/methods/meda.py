@@ -92,9 +92,12 @@ def meda(
 
 
 WANG_2018 = Paper(
-    "Wang et al., 2018",
-    "Wang J, Feng W, Chen Y, Yu H, Huang M, Yu PS (2018). Visual domain adaptation with manifold "
-    "embedded distribution alignment. ACM Multimedia.",
+    "Wang J, Feng W, Chen Y, Yu H, Huang M, Yu PS",
+    2018,
+    "Visual domain adaptation with manifold embedded distribution alignment",
+    "ACM Multimedia",
+    "10.1145/3240508.3240512",
+    is_article=False,
 )
 METHOD = Method(
     meda,

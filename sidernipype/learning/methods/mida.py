@@ -33,9 +33,11 @@ def mida(
 
 
 YAN_2018 = Paper(
-    "Yan et al., 2018",
-    "Yan K, Kou L, Zhang D (2018). Learning domain-invariant subspace using domain features and "
-    "independence maximization. IEEE Transactions on Cybernetics.",
+    "Yan K, Kou L, Zhang D",
+    2018,
+    "Learning domain-invariant subspace using domain features and independence maximization",
+    "IEEE Transactions on Cybernetics",
+    "10.1109/TCYB.2016.2633306",
 )
 METHOD = Method(
     mida,

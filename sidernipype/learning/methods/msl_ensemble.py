@@ -166,9 +166,12 @@ def msl_ensemble(
 
 
 TAKERKART_2014 = Paper(
-    "Takerkart and Ralaivola, 2014",
-    "Takerkart S, Ralaivola L (2014). Multiple subject learning for inter-subject prediction. "
-    "International Workshop on Pattern Recognition in Neuroimaging.",
+    "Takerkart S, Ralaivola L",
+    2014,
+    "Multiple subject learning for inter-subject prediction",
+    "International Workshop on Pattern Recognition in Neuroimaging",
+    "10.1109/PRNI.2014.6858548",
+    is_article=False,
 )
 METHOD = Method(
     msl_ensemble,

@@ -204,10 +204,12 @@ def _spill(
 
 
 ZHOU_2020 = Paper(
-    "Zhou et al., 2020",
-    "Zhou S, Li W, Cox CR, Lu H (2020). Side information dependence as a regularizer for "
-    "analyzing human brain conditions across cognitive experiments. AAAI Conference on Artificial "
-    "Intelligence.",
+    "Zhou S, Li W, Cox CR, Lu H",
+    2020,
+    "Side information dependence as a regularizer for analyzing human brain conditions across cognitive experiments",
+    "AAAI Conference on Artificial Intelligence",
+    "10.1609/aaai.v34i04.6179",
+    is_article=False,
 )
 METHOD = Method(
     sider,

@@ -4,4 +4,4 @@ from dataclasses import replace
 
 from sidernipype.learning.methods import sider
 
-METHOD = replace(sider.METHOD, summary="SIDeR on the target alone", sources="ignored")
+METHOD = replace(sider.METHOD, summary="SIDeR with no help from other data", sources="ignored")

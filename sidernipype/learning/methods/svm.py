@@ -20,12 +20,15 @@ def svm(
 
 
 CORTES_1995 = Paper(
-    "Cortes and Vapnik, 1995",
-    "Cortes C, Vapnik V (1995). Support-vector networks. Machine Learning.",
+    "Cortes C, Vapnik V",
+    1995,
+    "Support-vector networks",
+    "Machine Learning",
+    "10.1007/BF00994018",
 )
 METHOD = Method(
     svm,
-    "a support vector machine on the target alone",
+    "a plain support vector machine",
     CORTES_1995,
     {"C": DECADES},
     batched=True,

@@ -33,9 +33,11 @@ def tca(
 
 
 PAN_2011 = Paper(
-    "Pan et al., 2011",
-    "Pan SJ, Tsang IW, Kwok JT, Yang Q (2011). Domain adaptation via transfer component analysis. "
-    "IEEE Transactions on Neural Networks.",
+    "Pan SJ, Tsang IW, Kwok JT, Yang Q",
+    2011,
+    "Domain adaptation via transfer component analysis",
+    "IEEE Transactions on Neural Networks",
+    "10.1109/TNN.2010.2091281",
 )
 METHOD = Method(
     tca,
