@@ -6,10 +6,12 @@ os.environ.update(OPENBLAS_NUM_THREADS="1", NIPYPE_NO_ET="1", NO_ET="1")
 import pytest
 from helpers import ROOT, SHARED
 from hypothesis import settings
+from matplotlib.figure import Figure
 
 from sidernipype import run_study
 from sidernipype.cli import main
 from sidernipype.images.reading import read_data
+from sidernipype.outputs.figures.drawing import SETS
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -58,3 +60,11 @@ def maps_read(monkeypatch):
 
     monkeypatch.setattr("sidernipype.images.store.read_data", noting)
     return read
+
+
+@pytest.fixture(autouse=True)
+def unrendered(request, monkeypatch):
+    """Rendering takes longer than most tests do. Unless a test is marked `figures`, charts are only built."""
+    if "figures" not in request.keywords:
+        monkeypatch.setitem(SETS, "brain", lambda outcome: [])
+        monkeypatch.setattr(Figure, "savefig", lambda figure, path, **settings: path.touch())

@@ -135,6 +135,7 @@ def test_the_first_condition_is_positive(tmp_path, out):
 
 
 @pytest.mark.slow
+@pytest.mark.figures
 def test_all_methods_a_search_and_the_figures(out):
     options = {"task": "word", "source": "letter", "folds": 2}
     results = run(
@@ -147,14 +148,14 @@ def test_all_methods_a_search_and_the_figures(out):
     )
     assert list(results.scores["method"]) == list(METHODS)
     assert len(results.weights) == len(METHODS) - 1
-    assert len(list(out.glob("group/*/figures/*"))) == 8
+    assert len(list(out.glob("group/*/figures/*"))) == 2 * (3 + 8)
     assert set(_recognised(out)) == set(_written(out))
     for preset, search in (("published", None), ("default", "grid")):
         run(EXAMPLES / "public", out, preset=preset, search=search, param={"sider.C": 2}, **options)
         chosen = read_table(next(out.glob("group/*/parameters.tsv"))).query("method == 'sider'")
         assert set(chosen["parameter"]) == {"C", "hsic_weight"}
         assert set(chosen.query("parameter == 'C'")["value"]) == {"2"}
-    assert not list(out.glob("group/*/figures"))
+    assert not list(out.glob("group/*/figures/convergence*"))
 
 
 def test_the_msl_papers_design(out):

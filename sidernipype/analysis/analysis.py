@@ -1,5 +1,6 @@
 """One analysis: its maps and options, and the design and the methods that follow from them."""
 
+import os
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -20,8 +21,9 @@ from sidernipype.datasets.maps import MapTable
 from sidernipype.datasets.selection import Selection
 from sidernipype.images.atlases import read_atlases
 from sidernipype.images.matrix import Matrix
+from sidernipype.images.meshes import meshes_for
 from sidernipype.images.painting import Painter
-from sidernipype.images.reading import inspect
+from sidernipype.images.reading import inspect, read_map
 from sidernipype.images.regions import check_same_space
 from sidernipype.learning.arrays import Array, decide
 from sidernipype.learning.design import Design
@@ -68,6 +70,8 @@ class Analysis:
             if options.atlas:
                 Painter.of(options.atlas, read_features(first.path, first.features).names)
             return
+        if options.mesh and os.path.exists(first.path):
+            meshes_for(read_map(first)[0], options.mesh)
         space = next(filter(None, self.maps.space), "")
         if options.reduce:
             if given := [name for name in ("atlas", "searchlight") if getattr(options, name)]:

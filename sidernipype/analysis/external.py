@@ -7,6 +7,7 @@ import pandas as pd
 
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.analysis.models import TRAINED, columns_for
+from sidernipype.analysis.patterns import pattern_answer
 from sidernipype.analysis.question import Answer, Results, Task, Values
 from sidernipype.analysis.scores import Scores
 from sidernipype.analysis.scoring import Scoring, relabelling, score_answer
@@ -17,6 +18,7 @@ from sidernipype.evaluation.permutations import Relabelling, Tested
 from sidernipype.images.matrix import Matrix
 from sidernipype.images.model import Model
 from sidernipype.utils.errors import listing
+from sidernipype.utils.names import file_labels
 
 #: If the maps have data for less of a model's squared weights than this, the user is told at once.
 _WELL_COVERED = 0.9
@@ -46,7 +48,15 @@ class ExternalValidation(Scoring):
         coverage = pd.DataFrame({name: own["coverage"] for name, own in ran.items()}).T
         answer.tables["scores"] = answer.tables["scores"].join(coverage, on="method")
 
-        answer.setting = "In maps that it was not fitted to"
+        labels = file_labels(held)
+        answer |= pattern_answer(
+            analysis, matrix, {labels[name]: own.single[0] for name, own in held.items()}
+        )
+        answer |= Answer(
+            asked="in these maps by a finished model",
+            guard="Nothing was fitted to these maps.",
+            setting="With no further fitting",
+        )
         for (name, own), model in zip(ran.items(), Model.load_all(analysis.options.weights)):
             answer |= _about(analysis, name, model, held[name], own["coverage"])
         selection, test = analysis.selection, next(iter(tests.values()))

@@ -1,7 +1,6 @@
 """Finished models and the maps that they are to be scored on: their labels, their space, and who is new."""
 
 import os
-import re
 from dataclasses import replace
 from functools import partial
 
@@ -19,11 +18,9 @@ from sidernipype.images.reading import read_data
 from sidernipype.images.store import Store
 from sidernipype.learning.arrays import Array
 from sidernipype.utils.errors import DataError, UsageError, listing
-from sidernipype.utils.names import loose, match, match_all
+from sidernipype.utils.names import is_adult_mni, loose, match, match_all
 
 TRAINED = "its subject trained the model"
-#: Templates that differ by a few millimetres at most. IXI549 is SPM's.
-_ADULT_MNI = re.compile(r"mni(152.*|305|colin27)?|ixi549.*")
 
 
 def training_record(maps: MapTable, trained: Array, digests: list[str]) -> dict[str, list[str]]:
@@ -104,7 +101,7 @@ def check_models(selection: Selection, options: Options) -> None:
         if options.adapt:
             model.check_centering()
         theirs, ours = (
-            {"mni" if _ADULT_MNI.fullmatch(loose(n)) else loose(n) for n in own if n}
+            {"mni" if is_adult_mni(n) else loose(n) for n in own if n}
             for own in (model.spaces, maps.space)
         )
         if (theirs and ours and theirs != ours) or set(model.spaces) & NATIVE_SPACES:

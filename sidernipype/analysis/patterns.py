@@ -21,9 +21,11 @@ _PATTERN_P = "Family-wise corrected p-values for each voxel's association with t
 
 
 HAUFE_2014 = Paper(
-    "Haufe et al., 2014",
-    "Haufe S, Meinecke F, Görgen K, et al. (2014). On the interpretation of weight vectors of "
-    "linear models in multivariate neuroimaging. NeuroImage.",
+    "Haufe S, Meinecke F, Görgen K, Dähne S, Haynes JD, Blankertz B, Bießmann F",
+    2014,
+    "On the interpretation of weight vectors of linear models in multivariate neuroimaging",
+    "NeuroImage",
+    "10.1016/j.neuroimage.2013.10.067",
 )
 
 

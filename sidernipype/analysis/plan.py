@@ -53,7 +53,9 @@ class Plan:
         ]
         given += [e.path for e in self.study.experiments.values()]
         given += [
-            path for o in options for path in (o.mask, o.reduce, *o.atlas, *o.library, *o.weights)
+            path
+            for o in options
+            for path in (o.mask, o.reduce, *o.atlas, *o.library, *o.weights, *o.mesh)
         ]
         return [*filter(None, given), *set(self.maps.path[self.maps.job.isna()])]
 

@@ -54,6 +54,9 @@ class Answer:
     details: dict[str, pd.DataFrame] = field(default_factory=dict)
     #: Headings of the report, each with the name of the table to show below it.
     sections: dict[str, str] = field(default_factory=dict)
+    #: The end of the question "Can the labels be decoded ...", and how its answer was kept honest.
+    asked: str = ""
+    guard: str = ""
     #: What the scores were measured on. It starts the report's first sentence.
     setting: str = ""
     #: Sentences that help to read the scores, for the report.

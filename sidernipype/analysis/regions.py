@@ -38,12 +38,6 @@ _METHODS = (
     "The analysis was repeated in each region, on the plain kernel of its voxels, and corrected over "
     "regions with the maximum statistic. It was also repeated on all voxels but each region’s."
 )
-_LOSS = (
-    "In the table of regions, loss is what the score of all voxels falls by without the region. It has no "
-    "p-value, and a region that decodes well has no loss if others carry the same information."
-)
-
-
 #: An atlas with more regions than this is decoded in closed form, as spheres are.
 _FEW_REGIONS = 20
 #: How many regions a job has, by whether they are in closed form.
@@ -143,7 +137,7 @@ class Regions(Question):
         if analysis.has_features:
             return Answer()
         regions, tables = _regions(analysis, matrix), []
-        answer = Answer(sections={"Regions": "regions"}, notes=[_LOSS], methods=[_METHODS])
+        answer = Answer(sections={"Regions": "regions"}, methods=[_METHODS])
         members = list(regions.values())
         for method, parts in results[self.name].items():
             scores, observed, further, without = np.concatenate([part["rows"] for part in parts]).T

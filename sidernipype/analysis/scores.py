@@ -14,11 +14,11 @@ from sidernipype.evaluation import statistics
 from sidernipype.evaluation.crossval import HeldOut
 from sidernipype.evaluation.permutations import Tested
 from sidernipype.evaluation.statistics import FORCED_CHOICE
-from sidernipype.learning.arrays import Array, decide, group_means
+from sidernipype.learning.arrays import Array, Groups, decide, group_means
 from sidernipype.learning.dependence import explained_share
 from sidernipype.learning.design import Design
 from sidernipype.learning.registry import REFERENCES
-from sidernipype.learning.scoring import unit_length
+from sidernipype.learning.scoring import Scorer, unit_length
 
 _FIRST_COLUMNS = [
     *("analysis", "target", "method", "accuracy", "balanced_accuracy", "single_map_accuracy"),
@@ -148,6 +148,34 @@ class Scores:
             f"correlation_{name}_people": np.mean(own[:, 0] @ own[:, 1:])
             for name, own in parts.items()
         }
+
+    def by_subject(self) -> pd.DataFrame:
+        """Each person's own score, of each kind. A number that belongs to the person has none."""
+        design, parts = self.design, [pd.DataFrame(columns=["kind", "method", "value"])]
+        for kind, method in self.kinds[["kind", "method"]].to_numpy():
+            decisions = (
+                self.held[method].single if kind == self.single else self.held[method].decisions
+            )
+            if kind == FORCED_CHOICE:
+                values = statistics.choices_by_person(design, decisions).to_numpy()
+            elif design.n_classes and kind != "auc":
+                hits = pd.Series(Scorer(design).merits(decisions.transpose(1, 2, 0)).mean(axis=1))
+                values = (
+                    hits.groupby([design.people, design.labels[:, 0]])
+                    .mean()
+                    .groupby(level=0)
+                    .mean()
+                )
+            elif not design.n_classes and design.varies_within:
+                each = Scorer(replace(design, strata=design.people))
+                values = each.by_stratum(decisions.transpose(1, 2, 0)).mean(axis=1)
+                values = values[Groups(design.people).sums(np.abs(each.weights[:, 0])) > 1e-6]
+            else:
+                continue
+            parts.append(
+                pd.DataFrame({"kind": kind, "method": method, "value": np.asarray(values)})
+            )
+        return pd.concat(parts[1:] or parts)
 
     def within(self, rows: Array) -> dict[str, dict[str, float]]:
         """By method, its scores on some of the maps. There are none unless a stratum's labels differ."""

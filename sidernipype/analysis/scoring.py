@@ -89,7 +89,10 @@ def score_answer(scores: Scores, tests: dict[str, Tested], finals: dict[str, Arr
         "subjects": subject_table(analysis, by_person, headlines),
     }
     single = subject_table(analysis, {method: own.single for method, own in decided.items()}, {})
-    answer = Answer(tables, details={"kinds": scores.kinds, "subjects_single": single})
+    answer = Answer(
+        tables,
+        details={"kinds": scores.kinds, "subjects_single": single, "points": scores.by_subject()},
+    )
     return answer | _by_value(scores) if analysis.options.fold_column else answer
 
 

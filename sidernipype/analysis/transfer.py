@@ -26,9 +26,11 @@ from sidernipype.learning.method import Paper
 from sidernipype.utils.names import in_words
 
 CAMERON_2011 = Paper(
-    "Cameron et al., 2011",
-    "Cameron AC, Gelbach JB, Miller DL (2011). Robust inference with multiway clustering. Journal of "
-    "Business and Economic Statistics.",
+    "Cameron AC, Gelbach JB, Miller DL",
+    2011,
+    "Robust inference with multiway clustering",
+    "Journal of Business and Economic Statistics",
+    "10.1198/jbes.2010.07136",
 )
 _SCALED = (
     "Experiments differ in offset and units, so each was standardised on its own maps, without their "
@@ -77,6 +79,8 @@ class CrossDecoding(Scoring):
                 f"training and the tested subjects ({CAMERON_2011.short})."
             )
         return answer | Answer(
+            asked=f"in {selection.target} by a model of {trained_on}",
+            guard="No tested person was trained on, in any experiment.",
             setting=f"Trained on {trained_on}, and tested on other people’s maps of {selection.target}",
             notes=[_SCALED] + [_ONLY_THIS_MODEL] * bool(is_doubted),
             methods=methods,

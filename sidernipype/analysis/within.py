@@ -23,8 +23,11 @@ from sidernipype.utils.names import in_words
 #: With fewer families than this, an interval is taken over runs, and is about these people only.
 _FEWEST_FAMILIES = 4
 INCE_2021 = Paper(
-    "Ince et al., 2021",
-    "Ince RA, Paton AT, Kay JW, Schyns PG (2021). Bayesian inference of population prevalence. eLife.",
+    "Ince RAA, Paton AT, Kay JW, Schyns PG",
+    2021,
+    "Bayesian inference of population prevalence",
+    "eLife",
+    "10.7554/eLife.62461",
 )
 _BORROWING = (
     "Within subjects, sider took a weighted mean of two ridge regressions’ outputs: one fitted to the "
@@ -115,6 +118,8 @@ def _words(
     )
     answer = Answer(
         sections={"Each subject": "subjects"},
+        asked=f"within each person, from their other {unit}s",
+        guard=f"Whole {unit}s were held out and relabelled, because the maps of a {unit} share noise.",
         setting=f"In each person’s held-out {unit}s",
         methods=[f"We decoded each subject apart, holding out {held}, and averaged their scores."],
     )

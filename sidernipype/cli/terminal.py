@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from sidernipype.outputs.report.text import KINDS
+from sidernipype.outputs.words import KINDS
 
 _OF_THE_HEADLINE = ["ci_low", "ci_high", "p_value"]
 _SINGLE = {"balanced_accuracy": "single_map_accuracy", "correlation": "single_map_correlation"}

@@ -124,6 +124,9 @@ class Options:
     searchlight: float | None = option(
         None, "also decode in every sphere of this radius", "MM", least=0.1
     )
+    mesh: list[Path] = option(
+        [], "surfaces to draw surface maps on, left then right; fsaverage needs none", "FILE"
+    )
     figures: bool = option(
         False, "also draw the papers' figures: sensitivity, convergence, ensemble size"
     )

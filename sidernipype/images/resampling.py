@@ -16,7 +16,7 @@ from sidernipype.images.grids import Features, Grid, Surface, Volume
 from sidernipype.utils.errors import DataError, listing
 from sidernipype.utils.names import tight
 
-_VOXELS = "voxels"
+VOXELS = "voxels"
 _HEMISPHERES = {
     "CortexLeft": "CIFTI_STRUCTURE_CORTEX_LEFT",
     "CortexRight": "CIFTI_STRUCTURE_CORTEX_RIGHT",
@@ -36,13 +36,13 @@ def sampler(
         return _volume_sampler(source, target, index, nearest)
     if isinstance(source, Features) and isinstance(target, Features):
         return itemgetter(_by_name(source, [target.names[i] for i in index], name))
-    theirs, ours, moves = _parts(source), _parts(target), []
+    theirs, ours, moves = parts_of(source), parts_of(target), []
     if len(theirs) == len(ours) == 1 and "" in {*theirs, *ours}:  # A surface may not name its side.
         theirs = dict(zip(ours, theirs.values()))
     for key in ours.keys() & theirs.keys():
         rows = np.flatnonzero(np.isin(index, ours[key].positions))
         places = ours[key].places[np.searchsorted(ours[key].positions, index[rows])]
-        if key == _VOXELS and len(rows):
+        if key == VOXELS and len(rows):
             moves.append(
                 (
                     theirs[key],
@@ -81,7 +81,7 @@ def _by_name(source: Features, wanted: list[str], owner: object) -> Array:
     return np.array([exact[name] if name in exact else numbers[tight(name)] for name in wanted])
 
 
-class _Part(NamedTuple):
+class Part(NamedTuple):
     """A grid's values at `positions` lie at `places` of one whole surface or volume."""
 
     whole: Any
@@ -89,29 +89,27 @@ class _Part(NamedTuple):
     positions: Array
 
 
-def _parts(grid: Grid) -> dict[str, _Part]:
+def parts_of(grid: Grid) -> dict[str, Part]:
     """Each surface that a grid has values on, by its CIFTI name, and its voxels."""
     if isinstance(grid, Volume):
-        return {_VOXELS: _Part(grid, np.arange(grid.size), np.arange(grid.size))}
+        return {VOXELS: Part(grid, np.arange(grid.size), np.arange(grid.size))}
     if isinstance(grid, Surface):
         starts = np.cumsum([0, *grid.sizes])
         names = (_HEMISPHERES.get(name, "") for name in grid.structures)
         return {
-            name: _Part(Surface((n,)), np.arange(n), start + np.arange(n))
+            name: Part(Surface((n,)), np.arange(n), start + np.arange(n))
             for name, n, start in zip(names, grid.sizes, starts)
         }
     if not isinstance(axis := getattr(grid, "axis", None), nib.cifti2.BrainModelAxis):
         return {}
     parts = {
-        name: _Part(
-            Surface((n,)), axis.vertex[axis.name == name], np.flatnonzero(axis.name == name)
-        )
+        name: Part(Surface((n,)), axis.vertex[axis.name == name], np.flatnonzero(axis.name == name))
         for name, n in axis.nvertices.items()
     }
     if len(positions := np.flatnonzero(axis.volume_mask)):
         volume = Volume(axis.volume_shape, tuple(axis.affine.ravel().tolist()))
         places = np.ravel_multi_index(axis.voxel[positions].T, volume.shape, order="F")
-        parts[_VOXELS] = _Part(volume, places, positions)
+        parts[VOXELS] = Part(volume, places, positions)
     return parts
 
 

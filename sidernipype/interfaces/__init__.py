@@ -18,7 +18,13 @@ from sidernipype.interfaces.questions import (
     Searchlight,
     TraceCurves,
 )
-from sidernipype.interfaces.results import ApplyModel, Publish, WeightsToNifti, WriteReport
+from sidernipype.interfaces.results import (
+    ApplyModel,
+    DrawFigures,
+    Publish,
+    WeightsToNifti,
+    WriteReport,
+)
 
 __all__ = [
     "ApplyModel",
@@ -28,6 +34,7 @@ __all__ = [
     "DecodeEachPair",
     "DecodeRegions",
     "DecodeWithinSubject",
+    "DrawFigures",
     "EncodeCovariates",
     "FindLibrary",
     "FitMSL",

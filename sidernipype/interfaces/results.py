@@ -12,6 +12,7 @@ from sidernipype.images.applying import apply_model
 from sidernipype.interfaces.base import Directory, File, Spec, Step, TraitedSpec, traits
 from sidernipype.interfaces.fields import AbsoluteFile, Flat, Name
 from sidernipype.interfaces.questions import ASKED, AnalysisInputs, opened
+from sidernipype.outputs.figures.drawing import SETS, draw
 from sidernipype.outputs.folder import publish
 from sidernipype.outputs.outcome import Outcome
 from sidernipype.outputs.results import write_results
@@ -79,7 +80,31 @@ class WeightsToNifti(Step):
         return images | {"outcome": outcome.folder, "model_files": sorted(map(str, shared))}
 
 
+class _FiguresInputs(Spec):
+    outcome = Directory(exists=True, resolve=True, mandatory=True, desc="from WeightsToNifti")
+    sets = Flat(traits.Enum(*SETS), desc="which figures to draw; by default all")
+
+
+class _FiguresOutputs(TraitedSpec):
+    figures = Directory(
+        exists=True, desc="each figure as .svg and .png, and their captions in figures.json"
+    )
+
+
+class DrawFigures(Step):
+    """Draw the figures of an analysis. Without this node, WriteReport draws them."""
+
+    input_spec, output_spec = _FiguresInputs, _FiguresOutputs
+
+    def compute(self, folder: Path) -> dict[str, Any]:
+        outcome = Outcome.read(Path(self.inputs.outcome))
+        return {
+            "figures": draw(outcome, self.given("sets") or SETS, self.new_folder(folder, "figures"))
+        }
+
+
 class _ReportInputs(Spec):
+    figures = Flat(Directory(exists=True, resolve=True), desc="from DrawFigures")
     outcomes = Flat(
         Directory(exists=True, resolve=True),
         mandatory=True,
@@ -106,7 +131,9 @@ class WriteReport(Step):
         outcomes = [Outcome.read(Path(path)) for path in self.inputs.outcomes]
         own = self.new_folder(folder, "results")
         found = MapTable.of(**json.loads(text)) if (text := self.given("found")) else None
-        cautions = write_results(outcomes, found, self.inputs.settings, own)
+        cautions = write_results(
+            outcomes, found, self.inputs.settings, own, list(map(Path, self.given("figures") or []))
+        )
         return _tables_in(own) | {"cautions": cautions}
 
 
@@ -130,7 +157,7 @@ class Publish(Step):
         images = sorted(
             str(output / p.relative_to(results))
             for p in results.glob("group/*/*")
-            if p.suffix != ".json"
+            if "_statmap." in p.name and p.suffix != ".json"
         )
         lists = {
             n: [p for p in images if f"_stat-{stat}_" in Path(p).name]

@@ -20,7 +20,9 @@ _GROUP_FILES = ("report.html", "scores.tsv", "predictions.tsv", "maps.tsv")
 _DESCRIPTION = "dataset_description.json"
 _TABLES_AND_FIGURES = re.compile(
     r"(comparisons|confusion|folds|library|subjects|sources|peaks|regions|parameters|weights|subject_weights"
-    r"|single_subjects)\.tsv|figures/(sensitivity_(C|hsic_weight|subjects)|convergence|weights"
+    r"|single_subjects)\.tsv|methods\.txt|references\.bib"
+    r"|figures/(scores|confusion|predictions|responses|subjects|folds|pattern|regions|regions_map|searchlight"
+    r"|sensitivity_(C|hsic_weight|subjects)|convergence|weights"
     r"|held_out_subjects|ensemble_size|ensemble_wins)\.(svg|png)"
 )
 _IGNORED = [*_GROUP_FILES, "group", "datasets", "*_statmap.*"]
@@ -44,7 +46,14 @@ def _recognised(folder: Path) -> list[str]:
     """Where the manifest is lost: the files that have our names, for the analyses that were last run."""
     if not (analyses := _read_loosely(folder / _DESCRIPTION).get("Settings", {}).get("analyses")):
         return []
-    found = [folder / name for name in (*_GROUP_FILES, _DESCRIPTION, "group/cross.tsv")]
+    found = [
+        folder / name
+        for name in (
+            *_GROUP_FILES,
+            _DESCRIPTION,
+            *(f"group/cross.{end}" for end in ("tsv", "svg", "png")),
+        )
+    ]
     for own in (folder / "group" / label for label in file_labels(analyses).values()):
         found += [
             p for p in own.rglob("*") if _TABLES_AND_FIGURES.fullmatch(str(p.relative_to(own)))

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import pandas as pd
 
 from sidernipype.analysis.analysis import Analysis
@@ -77,6 +78,13 @@ class Outcome:
         """Those that were cross-validated. The first one leads the report."""
         return list(self.table("scores")["method"])
 
+    @property
+    def confusion(self) -> pd.DataFrame:
+        """The first method's, with a row for each true condition. It is empty if there is none."""
+        table = self.table("confusion")
+        own = table[table.iloc[:, 0] == self.methods[0]] if len(table) else table
+        return own.iloc[:, 2:].set_axis(self.analysis.selection.conditions[: len(own)])
+
     @cached_property
     def mask(self) -> Mask:
         return Mask.read(self.folder)
@@ -87,13 +95,15 @@ class Outcome:
         )
         return [str(self.folder / "images" / name) for name in names]
 
-    def values(self, desc: str, stat: str) -> list[Array]:
-        """An image's values in the mask, for each of its contrasts; none if there is no such image."""
-        sets = next((own for *key, own in self.files if key == [desc, stat]), [])
+    def values(self, desc: str, stat: str, contrast: int = 0) -> Array:
+        """An image's values in the mask; none if there is no such image."""
+        if not (sets := next((own for *key, own in self.files if key == [desc, stat]), [])):
+            return np.empty(0)
         # The table of a feature's values comes before its painted images.
-        sets = [names[:1] for names in sets] if self.analysis.has_features else sets
-        files = (MapFile(*(str(self.folder / "images" / name) for name in names)) for names in sets)
-        return [read_map(file)[1][self.mask.index] for file in files]
+        names = sets[contrast][: 1 if self.analysis.has_features else None]
+        return read_map(MapFile(*(str(self.folder / "images" / name) for name in names)))[1][
+            self.mask.index
+        ]
 
 
 def _with_tables(answer: Answer, convert: Callable[[Any], Any]) -> Answer:

@@ -2,6 +2,7 @@
 
 import shutil
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
@@ -13,9 +14,12 @@ from sidernipype._version import __version__
 from sidernipype.datasets.maps import IDENTITY, MapTable
 from sidernipype.datasets.selection import Selection
 from sidernipype.datasets.tables import to_tsv
+from sidernipype.outputs.figures.charts import matrix_figure
+from sidernipype.outputs.figures.drawing import gather
+from sidernipype.outputs.figures.style import Drawn, save_all
 from sidernipype.outputs.outcome import Outcome
 from sidernipype.outputs.report.cautions import cautions
-from sidernipype.outputs.report.page import Section, render
+from sidernipype.outputs.report.page import Section, Shown, render
 from sidernipype.utils.errors import UsageError, listing
 from sidernipype.utils.files import write_bytes, write_json
 from sidernipype.utils.names import file_labels
@@ -47,9 +51,13 @@ def description(settings: dict[str, Any]) -> dict[str, Any]:
 
 
 def write_results(
-    outcomes: list[Outcome], found: MapTable | None, settings: dict[str, Any], folder: Path
+    outcomes: list[Outcome],
+    found: MapTable | None,
+    settings: dict[str, Any],
+    folder: Path,
+    drawn: list[Path],
 ) -> list[str]:
-    """Returns the cautions that the terminal should repeat."""
+    """drawn: folders of figures. Returns the cautions that the terminal should repeat."""
     selections = [outcome.analysis.selection for outcome in outcomes]
     if lacking := [
         own.name for own, outcome in zip(selections, outcomes) if outcome.table("scores").empty
@@ -64,12 +72,9 @@ def write_results(
         (own := folder / "group" / labels[outcome.analysis.selection.name]).mkdir(parents=True)
         for image in outcome.folder.glob("images/*"):
             shutil.copyfile(image, own / image.name)
-        figures = {}
-        if outcome.analysis.options.figures:
-            from sidernipype.outputs.figures.papers import draw_figures
-
-            figures = draw_figures(outcome, own / "figures")
-        sections.append(Section(outcome, figures))
+        figures = Shown.all_in(own / "figures", gather(outcome, drawn, own / "figures"), folder)
+        sections.append(Section(outcome, figures, len(outcomes)))
+        sections[-1].methods.write(own)
         tables = dict(outcome.answer.tables)
         stability = dict(outcome.table("stability").to_numpy())
         tables["scores"] = tables["scores"].assign(
@@ -82,9 +87,12 @@ def write_results(
                 write_bytes(own / f"{name}.tsv", to_tsv(table))
     for name, parts in (shared | {"maps": [_maps_table(found, selections)]}).items():
         write_bytes(folder / f"{name}.tsv", to_tsv(pd.concat(parts)))
+    shared_figures = {}
     if len(crossed := _cross_table(pd.concat(shared["scores"]))):
         write_bytes(folder / "group" / "cross.tsv", to_tsv(crossed))
-    write_bytes(folder / "report.html", render(sections).encode())
+        captions = save_all(_cross_figure(crossed, sections[0]), folder / "group")
+        shared_figures = Shown.all_in(folder / "group", captions, folder)
+    write_bytes(folder / "report.html", render(sections, shared_figures).encode())
     options = {o.analysis.selection.name: asdict(o.analysis.options) for o in outcomes}
     write_json(folder / "dataset_description.json", description(settings | {"analyses": options}))
     return [f"{o.analysis.selection.name}: {caution}" for o in outcomes for caution in cautions(o)]
@@ -98,6 +106,18 @@ def _cross_table(scores: pd.DataFrame) -> pd.DataFrame:
     own["score"] = [row[row["headline"]] for row in own.to_dict("records")]
     table = own.pivot_table("score", ["method", "trained_on"], "target", aggfunc="first")
     return table.reset_index(allow_duplicates=True)
+
+
+def _cross_figure(table: pd.DataFrame, first: Section) -> Iterator[Drawn]:
+    own = table[table.iloc[:, 0] == first.lead]
+    if len(own):
+        matrix = own.iloc[:, 2:].set_axis(own.iloc[:, 1])
+        figure = matrix_figure(matrix, "tested on", "trained on", bool(first.n_classes))
+        yield Drawn(
+            "cross",
+            f"The {first.wording.measure} of {first.lead}, from each experiment to each other.",
+            figure,
+        )
 
 
 def _maps_table(found: MapTable | None, selections: list[Selection]) -> pd.DataFrame:

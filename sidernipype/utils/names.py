@@ -98,6 +98,11 @@ def space_in(name: str) -> str:
     return space_key(found[1]) if found else ""
 
 
+def is_adult_mni(space: str) -> bool:
+    """Whether a template is one of those that differ by a few millimetres at most. IXI549 is SPM's."""
+    return bool(re.fullmatch(r"mni(152.*|305|colin27)?|ixi549.*", loose(space)))
+
+
 def in_words(names: Any) -> str:
     """a, b and c."""
     *rest, last = names

@@ -11,7 +11,7 @@ from sidernipype.analysis.lineup import method_params, requested_methods
 from sidernipype.analysis.models import model_features, with_model_labels
 from sidernipype.analysis.sizes import memory_of
 from sidernipype.config.options import SELECTING, Inputs, Options, Resources, build, checked
-from sidernipype.config.resources import GB, Budget
+from sidernipype.config.resources import GB, IDLE, Budget
 from sidernipype.datasets.library import is_saved
 from sidernipype.datasets.listed import LISTS
 from sidernipype.datasets.wanted import Wanted
@@ -62,6 +62,7 @@ def _init_listed_wf(name: str, values: dict[str, Any]) -> Workflow:
             collecting = named | {"features": features, "folds": options.fold_column} | collecting
         collect = quick(interfaces.CollectMaps(options=collecting), "collect")
         mask, weights = add_analysis(workflow, collect, options, budget)
+        workflow.connect(workflow.get_node("figures"), "out", report, "figures")
     if not all(map(is_saved, options.library)):
         excluded = list(Wanted.of([options]).columns)
         find = interfaces.FindLibrary(library=options.library, features=features, excluded=excluded)
@@ -105,7 +106,10 @@ def add_analysis(
     budget: Budget,
     planned: Analysis | None = None,
 ) -> tuple[JobNode, JobNode]:
-    """Add the nodes that follow `collect`, and return the masking and the image-writing one."""
+    """Add the nodes that follow `collect`, and return the masking and the image-writing one.
+
+    The node `figures` lists the folders of the figures.
+    """
     title = f"{planned.selection.name}: " if planned else ""
     memory = partial(memory_of, options=options)
     threads = budget.threads_for(len(planned.maps) if planned else 0)
@@ -131,6 +135,14 @@ def add_analysis(
     ])  # fmt: skip
     results = merged(workflow, "results", [(node, "results_file") for node in nodes])
     workflow.connect(results, "out", weights, "results_files")
+    drawing = [
+        JobNode(
+            interfaces.DrawFigures(sets=name), f"draw_{name}", f"{title}figures", memory=2 * IDLE
+        )
+        for name in ("brain", "charts", "papers")[: 2 + options.figures]
+    ]
+    workflow.connect([(weights, node, [("outcome", "outcome")]) for node in drawing])
+    merged(workflow, "figures", [(node, "figures") for node in drawing])
     return mask, weights
 
 

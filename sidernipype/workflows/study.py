@@ -148,6 +148,7 @@ def build_workflow(plan: Plan, output_dir: Path, budget: Budget, name: str) -> W
     publish = quick(interfaces.Publish(output_dir=output_dir), "publish")
     workflow.connect([
         (merged(workflow, "outcomes", outcomes), report, [("out", "outcomes")]),
+        (merged(workflow, "drawn", [(own, "figures.out") for own, _ in outcomes]), report, [("out", "figures")]),
         (report, publish, [("results", "results")]),
         (publish, identity("outputnode", _OUTPUTS), [(field, field) for field in _OUTPUTS]),
     ])  # fmt: skip

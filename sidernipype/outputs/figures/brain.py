@@ -1,96 +1,154 @@
-"""Pictures of a volume's values on nilearn's MNI template, made without a plotting library."""
+"""Pictures of the brain, drawn by nilearn: the pattern, and the scores of regions and spheres."""
 
-import base64
-import io
+import warnings
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any
 
-import nibabel as nib
 import numpy as np
-from nilearn.datasets import load_mni152_template
-from nilearn.image import resample_img
-from numpy.typing import NDArray as Array
-from PIL import Image
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from nilearn.plotting import plot_stat_map, plot_surf
 
-from sidernipype.images.grids import Volume
-from sidernipype.images.resampling import sampler
+from sidernipype.images.meshes import hemispheres_of, meshes_for
+from sidernipype.learning.arrays import Array
+from sidernipype.outputs.figures.style import TYPE, WIDTH, Drawn, wrapped
+from sidernipype.outputs.layers import Layer, Layers, strongest_place
+from sidernipype.outputs.outcome import Outcome
+from sidernipype.outputs.words import MEASURES, colours_in_words
 
-_MNI_BOX = np.array([[-78.0, -112, -72], [78, 78, 86]])
-_NEGATIVE, _POSITIVE = np.array([33, 102, 172]), np.array([202, 0, 32])
-
-
-def data_uri(content: bytes, kind: str) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
-
-
-def _png(pixels: Array) -> str:
-    Image.fromarray(pixels.astype(np.uint8)).save(buffer := io.BytesIO(), "PNG", compress_level=2)
-    return data_uri(buffer.getvalue(), "image/png")
+#: With more conditions than this, the picture has only the first ones.
+_MOST_ROWS = 6
+#: The inches of a row of slices, of a row of surfaces, of a title's line, and of the colour bar.
+_SLICES, _SURFACES, _LINE, _BAR = 1.2, 0.75, 0.14, 0.45
 
 
-def top_percent(values: Array, percent: float = 1) -> Array:
-    return values * (np.abs(values) >= np.percentile(np.abs(values), 100 - percent))
-
-
-class Brain:
-    """A box with axes (z, y, x), rising to the top, front and right, that holds brain and mask."""
-
-    def __init__(self, grid: Volume, index: Array) -> None:
-        points = np.r_[_MNI_BOX, grid.positions(index)]
-        self.origin, extent = points.min(axis=0), np.ptp(points, axis=0)
-        self.step = max(2.0, extent.max() / 110)
-        self.shape = (extent / self.step).astype(int) + 1
-        affine = nib.affines.from_matvec(self.step * np.eye(3), self.origin)
-        box = Volume(tuple(self.shape.tolist()), tuple(affine.ravel().tolist()))
-        self._grid, self._index = grid, index
-        self._sampler = sampler(grid, box, np.arange(box.size), "A picture", nearest=True)
-        anatomy = resample_img(load_mni152_template(), affine, box.shape, "nearest").get_fdata().T
-        self.anatomy = anatomy / anatomy.max()
-
-    def _volume(self, values: Array) -> Array:
-        full = np.zeros(self._grid.size, values.dtype)
-        full[self._index] = values
-        return self._sampler(full).reshape(self.shape[::-1])
-
-    def glass(self, values: Array) -> str:
-        """The strongest value along each line of sight, from the side, from behind and from above."""
-        volume, panels = self._volume(values / max(np.abs(values).max(), 1e-30)), []
-        for axis in (2, 1, 0):
-            high, low = volume.max(axis), volume.min(axis)
-            strength = np.where(high >= -low, high, low)[::-1, :, None]
-            middle = self.anatomy.take(int(self.shape[2 - axis] * 0.46), axis)
-            grey = (255 - 25 * (self.anatomy.max(axis) > 0.3) - 45 * middle)[::-1, :, None]
-            opacity = (0.3 + 0.7 * np.abs(strength)) * (strength != 0)
-            panel = grey * (1 - opacity) + np.where(strength > 0, _POSITIVE, _NEGATIVE) * opacity
-            spare = max(self.shape[1:]) - len(panel)
-            panels.append(
-                np.pad(
-                    panel, ((spare // 2, spare - spare // 2), (3, 3), (0, 0)), constant_values=255
-                )
+def brain_figures(outcome: Outcome) -> Iterator[Drawn]:
+    layers = Layers(outcome)
+    meshes = meshes_for(layers.mask.grid, outcome.analysis.options.mesh)
+    if not (layers.voxels or meshes):
+        return
+    n_contrasts = len(outcome.analysis.contrasts)
+    for kind, name in (
+        ("pattern", "pattern"),
+        ("regions", "regions_map"),
+        ("searchlight", "searchlight"),
+    ):
+        if rows := list(
+            islice(layers.of(kind), min(n_contrasts, _MOST_ROWS) if kind == "pattern" else 1)
+        ):
+            label = (
+                "correlation with the decision"
+                if kind == "pattern"
+                else MEASURES[outcome.analysis.lineup.headline]
             )
-        return _png(np.hstack(panels))
+            caption = _caption(
+                outcome, rows[0]
+            ) + f" These are the first {_MOST_ROWS} conditions." * (
+                kind == "pattern" and n_contrasts > _MOST_ROWS
+            )
+            caption += " The slices go through the strongest value." * bool(layers.voxels)
+            yield Drawn(name, caption, _picture(layers, meshes, rows, label))
 
-    def viewer(self, layers: dict[str, tuple[Array, float]]) -> dict[str, Any]:
-        """Data for the page's viewer: each layer's values, and the share of their range to hide."""
 
-        def sheet(volume: Array) -> str:
-            return _png(volume.reshape(-1, self.shape[0]))
+def _caption(outcome: Outcome, layer: Layer) -> str:
+    if layer.kind != "pattern":
+        return f"The {layer.name}, where it is above chance."
+    method = layer.name.split(" pattern")[0]
+    return f"The forward pattern of {method}. {colours_in_words(outcome.analysis)}"
 
-        def layer(name: str, values: Array, threshold: float) -> dict[str, Any]:
-            limit = float(np.abs(values).max()) or 1.0
-            levels = self._volume(np.rint(values / limit * 127).astype(np.int16)) + 128
-            peak = np.unravel_index(np.abs(levels - 128).argmax(), levels.shape)[::-1]
-            return {
-                "name": name,
-                "limit": limit,
-                "cut": threshold / limit,
-                "peak": list(map(int, peak)),
-                "sheet": sheet(levels),
-            }
 
-        return {
-            "shape": self.shape.tolist(),
-            "origin": self.origin.tolist(),
-            "step": self.step,
-            "anatomy": sheet(self.anatomy * 63 // 1 * 4),
-            "layers": [layer(name, *content) for name, content in layers.items()],
-        }
+def _shown(layer: Layer) -> tuple[Array, str]:
+    """The values to draw, and words for which they are."""
+    if layer.significant is not None and layer.significant.any():
+        return layer.values * layer.significant, "corrected p ≤ 0.05"
+    strength = np.abs(layer.values) if layer.chance is None else layer.values
+    why = "not tested" if layer.significant is None else "none significant"
+    return layer.values * (strength >= np.quantile(strength, 0.95)), f"strongest 5%; {why}"
+
+
+def _picture(layers: Layers, meshes: dict[str, Any], rows: list[Layer], label: str) -> Figure:
+    shown = [_shown(layer) for layer in rows]
+    top, chance = max(np.abs(values).max() for values, _ in shown) or 1.0, rows[0].chance
+    colours: dict[str, Any] = {"cmap": "RdBu_r", "vmin": -top, "vmax": top}
+    if chance is not None:
+        colours = {"cmap": "viridis", "vmin": chance, "vmax": max(top, chance + 0.01)}
+        shown = [(values * (values > chance), which) for values, which in shown]
+    titles = [
+        wrapped(f"{layer.contrast} ({which})" if layer.contrast else which, 60)
+        for layer, (_, which) in zip(rows, shown)
+    ]
+    each = _SLICES * bool(layers.voxels) + _SURFACES * bool(meshes)
+    left = height = _BAR + sum(each + _LINE * (title.count("\n") + 1) for title in titles) + 0.05
+    figure = Figure(figsize=(WIDTH, height))
+
+    def next_row(inches: float) -> tuple[float, float, float, float]:
+        nonlocal left
+        left -= inches
+        return 0, left / height, 1, inches / height
+
+    for (values, _), title in zip(shown, titles):
+        _, bottom, _, lines = next_row(_LINE * (title.count("\n") + 1))
+        figure.text(0.5, bottom + lines, title, ha="center", va="top")
+        if meshes:
+            _surfaces(layers, meshes, values, colours, figure, next_row(_SURFACES))
+        if layers.voxels:
+            _slices(layers, values, colours, figure.add_axes(next_row(_SLICES)))
+    scale = ScalarMappable(Normalize(colours["vmin"], colours["vmax"]), colours["cmap"])
+    bar = figure.add_axes((0.2, 0.34 / height, 0.6, 0.07 / height))
+    figure.colorbar(scale, bar, orientation="horizontal", label=label, ticks=MaxNLocator(5))
+    return figure
+
+
+def _slices(layers: Layers, values: Array, colours: dict[str, Any], axes: Any) -> None:
+    image = layers.image(values.astype(np.float32))
+    with warnings.catch_warnings(action="ignore"):  # It warns of an image with nothing to draw.
+        display = plot_stat_map(
+            image,
+            layers.anatomy(),
+            cut_coords=strongest_place(layers.image(np.abs(values))),
+            axes=axes,
+            threshold=1e-9,
+            colorbar=False,
+            annotate=False,
+            draw_cross=False,
+            black_bg=False,
+            dim=0,
+            resampling_interpolation="nearest",
+            **colours,
+        )
+    display.annotate(size=TYPE)
+
+
+def _surfaces(
+    layers: Layers,
+    meshes: dict[str, Any],
+    values: Array,
+    colours: dict[str, Any],
+    figure: Figure,
+    row: tuple,
+) -> None:
+    """Each hemisphere from outside and from inside, with the left one on the left."""
+    views = [("left", "lateral"), ("left", "medial"), ("right", "medial"), ("right", "lateral")]
+    views, parts = [view for view in views if view[0] in meshes], hemispheres_of(layers.mask.grid)
+    for number, (side, view) in enumerate(views):
+        axes: Any = figure.add_axes(
+            (number / len(views), row[1], 1 / len(views), row[3]), projection="3d"
+        )
+        own = layers.on(parts[side], values)[: meshes[side].n_vertices]
+        with warnings.catch_warnings(action="ignore"):
+            plot_surf(
+                meshes[side],
+                own,
+                hemi=side,
+                view=view,
+                threshold=1e-9,
+                colorbar=False,
+                axes=axes,
+                figure=figure,
+                **colours,
+            )
+        axes.collections[0].set_rasterized(True)
+        axes.text2D(0, 0.9, side[0].upper(), transform=axes.transAxes)

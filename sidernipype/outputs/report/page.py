@@ -1,51 +1,65 @@
 """The report: one page that needs nothing else."""
 
-import mimetypes
+import base64
 from collections import defaultdict
-from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from sidernipype.analysis.scores import chance_of
-from sidernipype.images.grids import Volume
-from sidernipype.images.painting import Painter
-from sidernipype.learning.arrays import Array
-from sidernipype.outputs.figures.brain import Brain, data_uri, top_percent
+from sidernipype.images.grids import Features
+from sidernipype.images.meshes import hemispheres_of, meshes_for
+from sidernipype.outputs.layers import Layers, template
 from sidernipype.outputs.outcome import Outcome
-from sidernipype.outputs.report.text import KINDS, Wording
+from sidernipype.outputs.report.cautions import cautions
+from sidernipype.outputs.report.methods import MethodsText
+from sidernipype.outputs.report.text import Wording
+from sidernipype.outputs.report.viewer import encoded, niivue, viewer_data
+from sidernipype.outputs.words import KINDS
+
+#: The figures that have a place of their own on the page.
+_MAIN_FIGURES = (
+    *("scores", "confusion", "predictions", "responses", "subjects", "folds"),
+    *("pattern", "regions", "regions_map", "searchlight"),
+)
+
+
+class Shown(NamedTuple):
+    """A figure on the page."""
+
+    caption: str
+    uri: str
+    #: Of its files, within the output folder.
+    path: str
+
+    @classmethod
+    def all_in(cls, folder: Path, captions: dict[str, str], root: Path) -> dict[str, Self]:
+        return {
+            name: cls(
+                caption,
+                f"data:image/svg+xml;base64,{base64.b64encode((folder / f'{name}.svg').read_bytes()).decode()}",
+                f"{(folder / name).relative_to(root)}.svg and .png",
+            )
+            for name, caption in captions.items()
+        }
 
 
 class Section:
     """All that the template shows of one analysis."""
 
-    def __init__(self, outcome: Outcome, figures: dict[str, Path]) -> None:
+    def __init__(self, outcome: Outcome, figures: dict[str, Shown], n_analyses: int) -> None:
         self.outcome, self.analysis, self.table = outcome, outcome.analysis, outcome.table
         self.selection, self.name = self.analysis.selection, self.analysis.selection.name
         self.wording = wording = Wording(outcome)
-        self.lead, self.measure, self.show = wording.lead, wording.measure, wording.show
-        self.n_classes, mask = wording.n_classes, outcome.mask
-        self.methods, self.references = wording.methods(len(mask.index))
+        self.lead, self.show, self.n_classes = wording.lead, wording.show, wording.n_classes
+        self.methods, self.cautions = MethodsText(outcome), list(cautions(outcome))
         self.tested = any(stat.endswith("p") for _, stat, _ in outcome.files)
-        self.figures = {
-            caption: data_uri(path.read_bytes(), str(mimetypes.guess_type(path.name)[0]))
-            for caption, path in figures.items()
-        }
-        self.painter = Painter.read(outcome.folder)
-        shown = self.painter.mask if self.painter else mask
-        self.brain = (
-            Brain(shown.grid, shown.index)
-            if isinstance(shown.grid, Volume) and outcome.files
-            else None
-        )
+        self.figures, self.layers = figures, Layers(outcome)
+        self.paper_figures = [name for name in figures if name not in _MAIN_FIGURES]
+        self.viewer = viewer_data(self.layers, n_analyses)
         self.unit = "feature" if self.analysis.has_features else "voxel"
-        self.top = 10 if self.painter else 1
-
-    def position(self, score: float) -> float:
-        return round(score if self.n_classes else (score + 1) / 2, 3)
 
     @property
     def scores(self) -> dict[str, list[dict[str, Any]]]:
@@ -53,36 +67,9 @@ class Section:
         blocks = defaultdict(list)
         for own in self.table("kinds").to_dict("records"):
             row = self.wording.rows[own["method"]]
-            own["chance"] = chance_of(own["kind"], self.n_classes)
             own["p"] = f"{row['p_value']:.2g}" if row["permutations"] and own["headline"] else ""
             blocks[KINDS[own["kind"]]].append(own)
         return blocks
-
-    @property
-    def confusion(self) -> pd.DataFrame:
-        """The first method's, with a row for each true condition."""
-        table = self.table("confusion")
-        own = table[table.iloc[:, 0] == self.lead] if len(table) else table
-        return own.iloc[:, 2:].set_axis(self.selection.conditions[: len(own)])
-
-    def _columns(self, desc: str, stat: str) -> dict[str, Array]:
-        """An image's values by the end of their caption: one, or one for each condition."""
-        values = self.outcome.values(desc, stat)
-        values = [own[self.painter.features] for own in values] if self.painter else values
-        return dict(
-            zip([f": {name}" for name in self.selection.conditions] if values[1:] else [""], values)
-        )
-
-    @cached_property
-    def pictures(self) -> dict[str, str]:
-        """Every method's weights; with more than two conditions, the first method's."""
-        methods = self.outcome.methods if len(self.selection.conditions) <= 2 else [self.lead]
-        return {
-            method + name: self.brain.glass(top_percent(values, self.top))
-            for method in methods
-            if self.brain
-            for name, values in self._columns(method, "weight").items()
-        }
 
     @property
     def strongest_features(self) -> dict[str, pd.DataFrame]:
@@ -97,36 +84,19 @@ class Section:
         }
 
     @property
-    def colours(self) -> str:
-        if len(conditions := self.selection.conditions) == 2:
-            return f"Red favours {conditions[0]} and blue {conditions[1]}."
-        return "Red favours the named condition." if conditions else "Red raises the prediction."
-
-    @property
     def no_pictures(self) -> str:
-        if self.strongest_features:
-            return "To see features on the brain, give an --atlas of volumes whose regions have their names."
-        if self.brain or self.analysis.has_features:
+        """Why there is no picture of some of the brain; empty if there is."""
+        if not any(stat == "pattern" for _, stat, _ in self.outcome.files):
             return "These models are not linear, so they have no weight images."
-        return "Surface maps carry no geometry: open the weight files in a surface viewer."
-
-    @cached_property
-    def viewer(self) -> dict[str, Any] | None:
-        layers: dict[str, tuple[Array, float]] = {}
-        stats = [(desc, stat) for desc, stat, _ in self.outcome.files if self.brain]
-        method = next((name for name in self.outcome.methods if (name, "weight") in stats), "")
-        for stat in ("weight", "pattern"):
-            p_values = self._columns(method, f"{stat}p")
-            for name, values in self._columns(method, stat).items():
-                significant = p_values.get(name, np.ones(len(values))) <= 0.05
-                shown = values[significant] if significant.any() else top_percent(values, self.top)
-                cut = "p ≤ 0.05" if significant.any() else f"top {self.top}%"
-                lowest = np.abs(shown[shown != 0]).min(initial=np.abs(values).max())
-                layers[f"{method} {stat}{name} ({cut})"] = values, float(lowest)
-        for desc in (desc for desc, stat in stats if stat == "accuracy"):
-            (values,) = self.outcome.values(desc, "accuracy")
-            layers[f"{desc} score"] = values, float(np.quantile(values[values != 0], 0.75))
-        return self.brain.viewer(layers) if self.brain and layers else None
+        if isinstance(grid := self.layers.mask.grid, Features):
+            return "To see features on the brain, give an --atlas whose regions have their names."
+        if hemispheres_of(grid) and not meshes_for(grid, self.analysis.options.mesh):
+            return "To see the cortex, give its surfaces with --mesh. Only fsaverage’s come with nilearn."
+        return (
+            ""
+            if "pattern" in self.figures
+            else "Parcels have no picture. Open the images in Workbench."
+        )
 
     @property
     def used(self) -> pd.DataFrame:
@@ -178,7 +148,13 @@ class Section:
 
 def _cell(value: Any) -> str:
     if isinstance(value, float):
-        return "" if np.isnan(value) else f"{value:.3g}" if abs(value) < 100 else f"{value:.0f}"
+        return (
+            ""
+            if np.isnan(value)
+            else f"{round(value, 14) + 0:.3g}"
+            if abs(value) < 100
+            else f"{value:.0f}"
+        )
     return str(value)
 
 
@@ -230,14 +206,18 @@ def _crossed(sections: list[Section]) -> pd.DataFrame:
     return table.reset_index(names="trained on", allow_duplicates=True)
 
 
-def render(sections: list[Section]) -> str:
+def render(sections: list[Section], shared_figures: dict[str, Shown]) -> str:
     environment = Environment(
         loader=PackageLoader("sidernipype.outputs.report", ""),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
     )
-    environment.filters |= {"cell": _cell, "heading": lambda name: name.replace("_", " ")}
+    environment.filters |= {
+        "cell": _cell,
+        "heading": lambda name: name.replace("_", " "),
+        "place": "{:g}".format,
+    }
     answer, several = sections[0].wording.answer(), {}
     if len(sections) > 1:
         several = {
@@ -257,4 +237,10 @@ def render(sections: list[Section]) -> str:
             * bool(tested)
             + "."
         )
-    return environment.get_template("page.html").render(sections=sections, answer=answer, **several)
+    viewing = {"niivue": "", "template": ""}
+    if any(section.viewer for section in sections):
+        viewing = {"niivue": niivue(), "template": encoded(template())}
+    page = environment.get_template("page.html")
+    return page.render(
+        sections=sections, answer=answer, shared_figures=shared_figures, **several, **viewing
+    )

@@ -1,33 +1,18 @@
-"""The report's sentences: the answer, what to keep in mind, and a paragraph for a paper."""
+"""The report's sentences: the question, the answer, and what to keep in mind."""
 
 from collections.abc import Iterator
-from typing import Any
 
-from sidernipype._version import __version__
 from sidernipype.evaluation.statistics import FORCED_CHOICE
-from sidernipype.learning.method import Paper
-from sidernipype.learning.registry import METHODS
 from sidernipype.outputs.outcome import Outcome
-from sidernipype.outputs.report.cautions import cautions
+from sidernipype.outputs.words import KINDS, MEASURES
 from sidernipype.utils.names import in_words
 
-GORGOLEWSKI_2011 = Paper(
-    "Gorgolewski et al., 2011",
-    "Gorgolewski K, Burns CD, Madison C, et al. (2011). Nipype: a flexible, lightweight and "
-    "extensible neuroimaging data processing framework in Python. Frontiers in Neuroinformatics.",
-)
-#: Each kind of score in words, by the name of its column.
-KINDS = {
-    **dict.fromkeys(("balanced_accuracy", "correlation"), "With the person’s other maps"),
-    **dict.fromkeys(("single_map_accuracy", "single_map_correlation"), "On one map alone"),
-    FORCED_CHOICE: "As a forced choice between two maps of a run",
-    "auc": "As the area under the ROC curve",
-}
-_MEASURES = {
-    "balanced_accuracy": "balanced accuracy",
-    "correlation": "correlation",
-    FORCED_CHOICE: "forced-choice accuracy",
-    "auc": "ROC area",
+_MEANINGS = {
+    "balanced_accuracy": "Balanced accuracy is the share of maps that got their true label, with each label "
+    "counting equally.",
+    "correlation": "The correlation is between the true values and the predicted ones.",
+    FORCED_CHOICE: "A forced choice asks which of two maps from one person and run has which label.",
+    "auc": "The ROC area is the chance that a map of the first label gets a higher value than one of the second.",
 }
 
 
@@ -36,7 +21,7 @@ class Wording:
         self.outcome, self.analysis, self.lead = outcome, outcome.analysis, outcome.methods[0]
         self.rows = {row["method"]: row for row in outcome.table("scores").to_dict("records")}
         self.n_classes = self.analysis.design.n_classes
-        self.measure = _MEASURES[self.rows[self.lead]["headline"]]
+        self.measure = MEASURES[self.rows[self.lead]["headline"]]
 
     def show(self, value: float) -> str:
         return f"{100 * value:.1f}%" if self.n_classes else f"{value:.2f}"
@@ -54,7 +39,7 @@ class Wording:
             task = f"told {conditions[0]} from {conditions[1]}"
         else:
             task = (
-                f"told apart {in_words(conditions)}"
+                f"told apart {self._conditions()}"
                 if conditions
                 else f"predicted {self.analysis.options.label_column}"
             )
@@ -77,8 +62,42 @@ class Wording:
             )
         return sentence
 
-    def notes(self) -> Iterator[str]:
+    def question(self) -> str:
+        selection, row = self.analysis.selection, self.rows[self.lead]
+        what = f"{self.analysis.options.label_column} be predicted"
+        if selection.conditions:
+            what = f"{self._conditions()} be told apart"
+        helps = [in_words(selection.sources)] if self.analysis.lineup.has_sources else []
+        helps += ["a library of other experiments"] * bool(self.outcome.library)
+        return (
+            f"Can {what} {self.outcome.answer.asked}? It was asked of {row['n_maps']:,} maps of "
+            f"{row['n_subjects']:,} {'people' if row['n_subjects'] > 1 else 'person'} in {selection.target}"
+            + (f", with help from {in_words(helps)}." if helps else ".")
+        )
+
+    def _conditions(self) -> str:
+        names = self.analysis.selection.conditions
+        return in_words(names) if len(names) <= 8 else f"the {len(names)} conditions"
+
+    def left_out(self) -> str:
+        reasons = self.analysis.selection.maps.reason
+        counts = [
+            f"{n:,} ({reason})" for reason, n in reasons[reasons != ""].value_counts().items()
+        ]
+        return (
+            f"Maps left out: {'; '.join(counts)}."
+            if counts
+            else "No map of these experiments was left out."
+        )
+
+    def like_with_like(self) -> str:
+        """The first method against the plain SVM, or else against the next one."""
+        rivals = ["svm"] if "svm" in self.rows and self.lead != "svm" else self.outcome.methods[1:2]
+        return "".join(map(self.lead_over, rivals))
+
+    def about_score(self) -> Iterator[str]:
         analysis, row = self.analysis, self.rows[self.lead]
+        yield _MEANINGS[row["headline"]]
         if row["uses_held_out_maps"] and row["headline"] != FORCED_CHOICE:
             single = row["single_map_accuracy" if self.n_classes else "single_map_correlation"]
             others = (
@@ -91,8 +110,6 @@ class Wording:
                 "this score applies to new maps that come with a mix of labels like the training maps’. For "
                 f"one map on its own, expect the single-map score: {self.show(single)}."
             )
-        if lead := self.lead_over("svm"):
-            yield lead
         if row["p_value"] <= 0.05 and row["ci_low"] < row["chance"]:
             yield (
                 "The interval reaches below chance because it is cautious, most of all with few "
@@ -106,7 +123,6 @@ class Wording:
                 f"Within people the correlation is {row['correlation_within_people']:.2f}, and between "
                 f"their means {row['correlation_between_people']:.2f}."
             )
-        yield from cautions(self.outcome)
 
     def lead_over(self, rival: str) -> str:
         """The first method against another, on each kind of score that both have."""
@@ -168,97 +184,3 @@ class Wording:
                 f"{alone}{row['source']} {verdict(row['gain'], row['p_fwe'])}{distrust * (row['trust'] < 0.1)}."
             )
         return " ".join(sentences)
-
-    def methods(self, n_voxels: int) -> tuple[str, list[str]]:
-        """A paragraph to paste into a paper, and its references."""
-        cited = {Paper(*paper).full for paper in self.outcome.answer.papers}
-
-        def cite(paper: Paper) -> str:
-            cited.add(paper.full)
-            return paper.short
-
-        return " ".join(self._sentences(n_voxels, cite)), sorted(cited)
-
-    def _sentences(self, n_voxels: int, cite: Any) -> Iterator[str]:
-        analysis, selection, options = self.analysis, self.analysis.selection, self.analysis.options
-        row = self.rows[self.lead]
-        what = in_words(selection.conditions or [options.label_column])
-        sources = (
-            f", with {in_words(selection.sources)} as source data"
-            if analysis.lineup.has_sources
-            else ""
-        )
-        yield (
-            f"We decoded {what} from {row['n_maps']} maps of {row['n_subjects']} subjects in the "
-            f"{selection.target} experiment{sources}, using sidernipype {__version__} on Nipype "
-            f"({cite(GORGOLEWSKI_2011)})."
-        )
-        if not options.weights:
-            yield from self._fitting(n_voxels, cite)
-        elif covariates := list(analysis.covariates):
-            yield f"We regressed {in_words(covariates)} out of the decisions."
-        yield from self._scoring()
-
-    def _fitting(self, n_voxels: int, cite: Any) -> Iterator[str]:
-        analysis, options, sources = (
-            self.analysis,
-            self.analysis.options,
-            self.analysis.lineup.has_sources,
-        )
-        yield (
-            f"The {n_voxels:,} {'feature' if analysis.has_features else 'location'}s were standardised "
-            f"{'over all maps' if analysis.lineup.pools(self.lead) else 'within each experiment'}."
-        )
-        if options.reduce:
-            yield f"The features were the maps’ region means or loadings in {options.reduce.name}."
-        for name in self.outcome.methods:
-            recipe = analysis.lineup.recipe(name)
-            params = "".join(f"; {key} = {value}" for key, value in recipe.params.items())
-            tuned = ", tuned on ten 80/20 splits of the training subjects" * bool(
-                recipe.search != "none" and recipe.info.grid
-            )
-            yield f"{name} is {METHODS[name].summary} ({cite(METHODS[name].paper)}{params}){tuned}."
-        if "sider" in self.rows and not (
-            analysis.design.preset.follows_papers or options.within_subject
-        ):
-            loss = (
-                analysis.lineup.recipe("sider").params.get("loss", "auto").replace("auto", "square")
-            )
-            yield (
-                f"Beyond the published algorithm, SIDeR used the {loss} loss on a scaled kernel that "
-                "discounts the shift of whole maps, and "
-                "weighted the parts of its output within runs, between runs and between subjects by "
-                "how well they predicted training subjects left out in turn"
-                + (". Each source was weighted in the same way." if sources else ".")
-            )
-        if counts := self.outcome.library:
-            yield (
-                f"Its kernel was whitened by how people differ, and weighted by how conditions differ, in a "
-                f"library of {counts['maps']:,} maps from {counts['experiments']} other experiments"
-                + ("." if options.within_subject else ", none of them a held-out subject’s.")
-            )
-        if (
-            covariates := list(analysis.covariates)
-        ) and not analysis.design.preset.regresses_covariates:
-            yield f"Penalties on domain dependence also covered {in_words(covariates)}, in training maps only."
-        elif covariates:
-            yield (
-                f"We regressed {in_words(covariates)} out of the maps, within and between subjects "
-                "apart, with slopes from each fold’s training maps."
-            )
-
-    def _scoring(self) -> Iterator[str]:
-        analysis, options = self.analysis, self.analysis.options
-        if analysis.design.n_families < analysis.design.n_people:
-            yield f"Related subjects stayed together throughout, as {analysis.design.n_families} independent groups."
-        yield from self.outcome.answer.methods[:1]
-        yield f"We report the {self.measure}."
-        if adapted := [name for name, own in self.rows.items() if own["uses_held_out_maps"]]:
-            whose = "runs" if options.within_subject else "subjects"
-            yield f"{in_words(adapted)} used held-out {whose}’ maps without their labels."
-        if FORCED_CHOICE in set(self.outcome.table("kinds")["kind"]) and not options.weights:
-            yield (
-                "Methods were compared on single maps, and on the forced choice between two maps of "
-                "one subject and run."
-            )
-        yield from self.outcome.answer.methods[1:]

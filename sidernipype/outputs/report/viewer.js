@@ -1,73 +1,125 @@
-// Three linked slices for each .viewer; its data lie in the JSON script inside it.
-async function pixels(uri) {
-  const image = new Image();
-  image.src = uri;
-  await image.decode();
-  const canvas = Object.assign(document.createElement("canvas"), { width: image.width, height: image.height });
-  const context = canvas.getContext("2d");
-  context.drawImage(image, 0, 0);
-  return context.getImageData(0, 0, image.width, image.height).data;
-}
+// One NiiVue serves all analyses, because a browser allows only a few WebGL canvases. It moves to the
+// viewer that is in sight. Places and values are read from each image's own grid, and need no WebGL.
+const stage = Object.assign(document.createElement("div"), { className: "stage" });
+const canvas = stage.appendChild(document.createElement("canvas"));
+const template = document.getElementById("template").textContent;
+const nv = new niivue.Niivue({
+  isColorbar: true,
+  isNearestInterpolation: true,
+  showAllOrientationMarkers: true,
+  multiplanarShowRender: niivue.SHOW_RENDER.NEVER,
+  dragAndDropEnabled: false,
+  crosshairColor: [0, 0.8, 0.4, 1],
+  crosshairWidth: 0.5,
+  fontColor: [1, 1, 1, 1],
+  fontMinPx: 14,
+  multiplanarPadPixels: 14,
+  logLevel: "error",
+});
+// The two halves of the figures' colour scale.
+nv.addColormap("positive", { R: [253, 214, 140], G: [219, 96, 10], B: [199, 77, 35], A: [0, 255, 255], I: [0, 128, 255] });
+nv.addColormap("negative", { R: [209, 67, 15], G: [229, 147, 70], B: [240, 195, 140], A: [0, 255, 255], I: [0, 128, 255] });
+const KEYS = {
+  ArrowLeft: [-1, 0, 0], ArrowRight: [1, 0, 0], ArrowDown: [0, -1, 0], ArrowUp: [0, 1, 0],
+  PageDown: [0, 0, -1], PageUp: [0, 0, 1],
+};
+let active, canDraw;
+let queue = Promise.resolve();
 
-async function startViewer(root) {
-  const { shape, origin, step, anatomy, layers } = JSON.parse(root.querySelector("script").textContent);
-  const [select, slider, readout] = ["select", "input", "output"].map((tag) => root.querySelector(tag));
-  const canvases = [...root.querySelectorAll("canvas")];
-  const planes = [[1, 2], [0, 2], [0, 1]]; // the axes that run across and up each canvas
-  const [grey, ...sheets] = await Promise.all([anatomy, ...layers.map((l) => l.sheet)].map(pixels));
-  const offset = ([x, y, z]) => 4 * (x + shape[0] * (y + shape[1] * z));
-  const level = (voxel) => (sheets[select.selectedIndex][offset(voxel)] - 128) / 127;
-  let cursor;
+// Loading takes a moment, so changes wait for each other.
+const inTurn = (change) => (queue = queue.then(change).catch(reportError));
+const load = (base64, more) => niivue.NVImage.loadFromBase64({ base64, name: "image.nii.gz", ...more });
+const valueAt = (image, mm) => image.getValue(...image.mm2vox(mm));
 
-  function colour(voxel, onCross) {
-    const value = level(voxel), size = Math.abs(value), shade = grey[offset(voxel)];
-    if (size > 0 && size >= slider.valueAsNumber)
-      return value > 0 ? [230, 20 + 200 * size ** 3, 30] : [40, 100 + 130 * size ** 3, 240];
-    return onCross ? [shade / 2, 90 + shade / 2, shade / 2] : [shade, shade, shade];
+class Viewer {
+  constructor(element) {
+    this.element = element;
+    this.data = JSON.parse(element.querySelector("script").textContent);
+    this.select = element.querySelector("select");
+    this.only = element.querySelector("[type=checkbox]");
+    this.inputs = [...element.querySelectorAll("[type=number]")];
+    this.place = element.querySelector(".slices");
+
+    this.select.onchange = () => inTurn(() => this.show());
+    this.only.onchange = () => inTurn(() => this.draw());
+    for (const input of this.inputs) {
+      input.onchange = () => inTurn(() => this.goTo(this.inputs.map((own) => +own.value)));
+    }
+    this.place.addEventListener("keydown", (event) => this.step(event));
+    for (const button of element.closest("section").querySelectorAll("[data-mm]")) {
+      button.onclick = () => inTurn(() => this.showPeak(button.dataset));
+    }
+    inTurn(() => this.show(undefined, !active));
+    const inSight = ([seen]) => seen.isIntersecting && inTurn(() => active === this || this.draw());
+    new IntersectionObserver(inSight).observe(element);
   }
 
-  function draw() {
-    planes.forEach(([across, up], i) => {
-      const [width, height] = [shape[across], shape[up]];
-      const image = new ImageData(width, height), voxel = [...cursor];
-      for (let row = 0; row < height; row++)
-        for (let column = 0; column < width; column++) {
-          [voxel[across], voxel[up]] = [column, height - 1 - row];
-          const onCross = voxel[across] === cursor[across] || voxel[up] === cursor[up];
-          image.data.set([...colour(voxel, onCross), 255], 4 * (column + width * row));
-        }
-      Object.assign(canvases[i], { width, height }).getContext("2d").putImageData(image, 0, 0);
-      canvases[i].style.flex = `${width / height} 1 0`;
-    });
-    const [x, y, z] = cursor.map((v, axis) => Math.round(origin[axis] + step * v));
-    const value = level(cursor) * layers[select.selectedIndex].limit;
-    readout.textContent = `x = ${x}, y = ${y}, z = ${z} mm: ${value.toPrecision(2)}`;
+  async show(mm, draws = true) {
+    this.layer = this.data.layers[this.select.selectedIndex];
+    this.values = await load(this.layer.values);
+    this.significant = this.layer.significant && (await load(this.layer.significant));
+    this.only.disabled = !this.significant;
+    this.only.checked = this.layer.has_any;
+    this.goTo(mm ?? this.layer.peak);
+    if (draws) await this.draw();
   }
 
-  planes.forEach(([across, up], i) => {
-    const place = (axis, value) => (cursor[axis] = Math.max(0, Math.min(shape[axis] - 1, Math.floor(value))));
-    canvases[i].onpointerdown = canvases[i].onpointermove = (event) => {
-      if (!event.buttons) return;
-      place(across, (event.offsetX / canvases[i].clientWidth) * shape[across]);
-      place(up, (1 - event.offsetY / canvases[i].clientHeight) * shape[up]);
-      draw();
-    };
-    canvases[i].onkeydown = (event) => {
-      const moves = { ArrowLeft: [across, -1], ArrowRight: [across, 1], ArrowDown: [up, -1], ArrowUp: [up, 1] };
-      if (!(event.key in moves)) return;
-      const [axis, change] = moves[event.key];
-      place(axis, cursor[axis] + change);
-      event.preventDefault();
-      draw();
-    };
-  });
-  slider.oninput = draw;
-  select.onchange = () => {
-    const layer = layers[select.selectedIndex];
-    [cursor, slider.value] = [[...layer.peak], layer.cut];
-    draw();
-  };
-  select.onchange();
+  async showPeak({ layer, mm }) {
+    const number = this.data.layers.findIndex((own) => own.name === layer);
+    if (number >= 0) this.select.selectedIndex = number;
+    await this.show(JSON.parse(mm));
+    this.element.scrollIntoView({ block: "nearest" });
+    this.place.focus({ preventScroll: true });
+  }
+
+  async draw() {
+    this.place.append(stage);
+    canDraw ??= await nv.attachToCanvas(canvas).then(() => true, () => false);
+    canvas.tabIndex = -1;
+    active = this;
+    if (!canDraw) {
+      stage.textContent = "This browser has no WebGL 2, so it cannot draw the slices. Places and values still work.";
+      return;
+    }
+    const { chance, top } = this.layer;
+    const colours = chance === null
+      ? { colormap: "positive", colormapNegative: "negative", cal_min: top * 1e-4, cal_max: top }
+      : { colormap: "viridis", cal_min: chance + 1e-4, cal_max: Math.max(top, chance + 0.01) };
+    const overlay = await load(this.layer.values, { ...colours, opacity: 0.85 });
+    Object.assign(overlay, colours);
+    if (this.only.checked) this.significant.img.forEach((is, voxel) => is || (overlay.img[voxel] = 0));
+    const anatomy = await load(this.data.anatomy ?? template, { cal_min: 0, cal_max: 255 });
+    anatomy.colorbarVisible = false;
+    for (const volume of [...nv.volumes].reverse()) nv.removeVolume(volume);
+    nv.onLocationChange = () => {};
+    nv.addVolume(anatomy);
+    nv.addVolume(overlay);
+    this.goTo(this.mm);
+    nv.onLocationChange = ({ mm }) => this.goTo([...mm].slice(0, 3));
+  }
+
+  step(event) {
+    if (!KEYS[event.key]) return;
+    event.preventDefault();
+    const sizes = this.layer.affine.slice(0, 3).map((row) => Math.max(...row.slice(0, 3).map(Math.abs)));
+    this.goTo(this.mm.map((value, axis) => value + KEYS[event.key][axis] * sizes[axis]));
+  }
+
+  // Go to the centre of the image's nearest voxel.
+  goTo(mm) {
+    const voxel = [...this.values.mm2vox(mm)];
+    const isInside = voxel.every((index, axis) => index >= 0 && index < this.values.dimsRAS[axis + 1]);
+    this.mm = [...this.values.vox2mm(voxel, this.values.matRAS)].slice(0, 3).map((value) => +value.toFixed(1));
+    this.inputs.forEach((input, axis) => (input.value = this.mm[axis]));
+    const value = isInside ? valueAt(this.values, mm) : 0;
+    const verdict = this.significant ? (valueAt(this.significant, mm) ? ", significant" : ", not significant") : "";
+    this.element.querySelector("output").textContent =
+      `${this.mm.join(", ")} mm: ${value ? +value.toPrecision(3) + verdict : "no value"}`;
+    if (active === this && canDraw && nv.volumes.length) {
+      nv.scene.crosshairPos = nv.mm2frac(this.mm);
+      nv.drawScene();
+    }
+  }
 }
 
-document.querySelectorAll(".viewer").forEach(startViewer);
+document.querySelectorAll(".viewer").forEach((element) => new Viewer(element));
