@@ -367,6 +367,24 @@ def subspaces(study):
     yield "a region of an atlas", {"ours": ours, "peer": "SVC, precomputed", "theirs": theirs}
 
 
+def tables(study):
+    from sidernipype.datasets.features import _read, feature_query, read_features
+
+    n = 5000 * SIZES[study.size][0] // (1 if study.size != "small" else 10)
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(n, 500))).add_prefix("f_")
+    table.assign(subject=np.arange(n) // 2).to_csv(
+        path := study.folder / "f.tsv", sep="\t", float_format="%.4g", index=False
+    )
+    ours = seconds(
+        lambda: (_read.cache_clear(), read_features(path, feature_query(["f_*"]))), best_of=2
+    )
+    theirs = seconds(lambda: pd.read_csv(path, sep="\t"), best_of=2)
+    yield (
+        "reading a table of 500 features",
+        {"ours": ours, "peer": "pandas.read_csv", "theirs": theirs},
+    )
+
+
 def first_level(study):
     from fsl.data.image import Image
     from fsl.utils.image.resample import resampleToReference
@@ -454,25 +472,30 @@ FEATURES = {
         searchlights,
         reading,
         subspaces,
+        tables,
         first_level,
     )
 }
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser, names = argparse.ArgumentParser(description=__doc__), ["start_up", *FEATURES]
     parser.add_argument(
         "folder", type=Path, help="for the simulated maps, which are kept for the next run"
     )
     parser.add_argument("--sizes", nargs="+", choices=SIZES, default=["small", "paper", "large"])
-    parser.add_argument("--features", nargs="+", choices=FEATURES, default=list(FEATURES))
+    parser.add_argument("--features", nargs="+", choices=names, default=names)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")
     folder = arguments.folder.absolute()
-    rows = [{"feature": name, **row} for name, row in start_up(folder)]
+    rows = (
+        [{"feature": name, **row} for name, row in start_up(folder)]
+        if "start_up" in arguments.features
+        else []
+    )
     for size in arguments.sizes:
         study = Study(folder, size)
-        for feature in arguments.features:
+        for feature in filter(FEATURES.get, arguments.features):
             # Steps on the Gram matrix are compared on one core, as the command runs them.
             with threadpool_limits(None if feature in ("whole_runs", "estimators") else 1):
                 rows += [

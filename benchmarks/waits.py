@@ -19,7 +19,7 @@ from sidernipype.cli.examples import PLANTED_MM, Simulator
 
 def write_people(folder, voxel_mm, cells, first, n_people=10):
     """A map for each person and cell, which is an experiment, a run and a condition."""
-    simulator, rows = Simulator(voxel_mm, first), []
+    simulator, rows = Simulator(voxel_mm, [first, *folder.name.encode()]), []
     fields, rng = [simulator.noise() for _ in range(4)], simulator.rng
     places = np.random.default_rng(0).choice(simulator.points[simulator.mask], 60)
     patch = cache(lambda number: simulator.patch([*PLANTED_MM.values(), *places][number]))
@@ -74,7 +74,8 @@ def command(table, *options):
     """Seconds and GB."""
     shutil.rmtree(out := table.parent / "out", ignore_errors=True)
     took, memory, steps = watch(*COMMAND, table, out, "group", *options)
-    print(table.stem, *options, {name: round(at, 1) for name, at in steps.items()}, flush=True)
+    starts = {name: round(at, 1) for name, at in steps.items() if "%" not in name}
+    print(table.stem, *options, starts, round(took, 1), flush=True)
     return took, memory
 
 
@@ -127,6 +128,38 @@ def huge(folder, data):
     return with_sources(folder, 840)
 
 
+def features(folder, data):
+    """Each feature's whole run on coarse maps, with 80 of the target and with ten times as many."""
+    cells = [
+        (experiment, run, condition)
+        for experiment in "abc"
+        for run in (1, 2)
+        for condition in (0, 1)
+    ]
+    atlas, rows = data / "atlases/Yeo-7.nii.gz", {}
+    for n_people in (20, 200):
+        table = simulated(folder, f"coarse{n_people}", 8, n_people, cells)
+        maps = pd.read_csv(table, sep="\t")
+        maps.assign(site=maps["subject"] % 4).to_csv(
+            sited := folder / f"sited{n_people}.tsv", sep="\t", index=False
+        )
+        runs = {
+            "the plain run": (table,),
+            "--library": (table, "--library", simulated(folder, "public", 8, 40, cells)),
+            "--reduce": (table, "--reduce", data / "atlases/Schaefer400_17.nii.gz"),
+            "--train-on": (table, "--train-on", "a"),
+            "--within-subject": (table, "--within-subject"),
+            "--folds site": (sited, "--folds", "site"),
+            "--weights": (table, "--weights", data / "signatures/cPDM.nii.gz"),
+            "--atlas, 7 regions": (table, "--atlas", atlas),
+            "--searchlight 12": (table, "--searchlight", 12),
+            "--method svm": (table, "--method", "svm"),
+        }
+        for name, words in runs.items():
+            rows.setdefault(name, {})[f"{4 * n_people} maps"] = command(*words, "--task", "c")[0]
+    show("Seconds", pd.DataFrame(rows).T.rename_axis("feature"))
+
+
 RUNS = {own.__name__: own for own in (atlas, searchlight, patients, conditions, large, huge)}
 
 
@@ -134,11 +167,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of the real data")
     parser.add_argument("folder", type=Path, help="for the maps, which are kept for the next run")
-    parser.add_argument("--only", nargs="+", choices=RUNS, default=list(RUNS))
+    parser.add_argument(
+        "--only", nargs="+", choices=[*RUNS, "features"], default=[*RUNS, "features"]
+    )
     arguments = parser.parse_args()
-    rows = {
-        name: RUNS[name](arguments.folder.absolute(), arguments.data) for name in arguments.only
-    }
+    places = arguments.folder.absolute(), arguments.data.absolute()
+    if "features" in arguments.only:
+        features(*places)
+    rows = {name: RUNS[name](*places) for name in arguments.only if name in RUNS}
     table = pd.DataFrame(rows.values(), list(rows), ["seconds", "GB", "baseline", "its seconds"])
     show(
         "Whole runs", table.assign(ratio=table["seconds"] / table["its seconds"]).rename_axis("run")

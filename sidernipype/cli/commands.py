@@ -1,6 +1,5 @@
 """The commands. Anything heavy is imported only after the arguments have been read."""
 
-import atexit
 import gc
 import io
 import os
@@ -42,9 +41,8 @@ def _guarded(command: Callable[[], None]) -> int:
 
 def _decode(input: str, output_dir: str, level: str, **options: Any) -> None:
     os.environ.update(NIPYPE_NO_ET="1", NO_ET="1")  # Nipype would look for updates.
-    # Collecting garbage among the libraries' many objects would take a second, as they load and at exit.
+    # Collecting garbage among the libraries' many objects would take long.
     gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     from sidernipype.cli.progress import shown_progress
     from sidernipype.cli.terminal import summary
     from sidernipype.workflows.run import run_level

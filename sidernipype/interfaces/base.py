@@ -1,5 +1,6 @@
 """What our interfaces share: an exact cache key, a limit on threads, and no calling home."""
 
+import multiprocessing
 import os
 import shutil
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,8 @@ from typing import Any
 
 from threadpoolctl import threadpool_limits
 
+from sidernipype.config.options import Resources
+from sidernipype.config.resources import Budget
 from sidernipype.datasets.hemispheres import right_of
 from sidernipype.datasets.maps import MapTable
 from sidernipype.images.formats import files_of
@@ -101,12 +104,23 @@ def state_of(maps: MapTable, more: Iterable[Path] = ()) -> str:
 
 
 class Spec(BaseInterfaceInputSpec):
-    n_threads = traits.Int(1, usedefault=True, nohash=True, desc="most threads to use")
+    n_threads = traits.Int(
+        1,
+        usedefault=True,
+        nohash=True,
+        desc="most threads to use; 0 for all CPUs, unless it runs in a worker process",
+    )
     size = traits.Tuple(
         *[traits.Int] * 3,
         nohash=True,
         desc="from CollectMaps, to tell a scheduler the memory needed",
     )
+
+    def threads(self) -> int:
+        """A worker has others beside it. The main process, as under nipype's default plugin, has none."""
+        return self.n_threads or (
+            1 if multiprocessing.parent_process() else Budget.of(Resources()).threads
+        )
 
     def get_hashval(self, hash_method: str | None = None) -> tuple[list, str]:
         """Nipype's own key misses changed code, small changes in numbers, and some changed files."""
@@ -142,7 +156,7 @@ class Step(SimpleInterface):
         note = Path(runtime.cwd, PROGRESS_FILE)
         try:
             with (
-                threadpool_limits(self.inputs.n_threads),
+                threadpool_limits(self.inputs.threads()),
                 listening(lambda done: note.write_text(f"{done:.4f}")),
             ):
                 outputs = self.compute(Path(runtime.cwd))

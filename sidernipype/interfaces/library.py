@@ -64,7 +64,7 @@ class LearnLibrary(Step):
         listed, options = self.given("maps_file"), build(Options, set_values(self.inputs, "option"))
         maps = MapTable.of(**read_json(listed)["maps"]) if listed else _maps_of(self)
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
-            library = learn_library(maps, options, Path(scratch), self.inputs.n_threads)
+            library = learn_library(maps, options, Path(scratch), self.inputs.threads())
         return {
             "library_file": library.save(folder / self.named("library", ".npz"), with_maps=True),
             "saved_file": library.save(folder / self.named("saved", ".npz")),

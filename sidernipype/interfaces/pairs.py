@@ -55,7 +55,7 @@ class DecodeEachPair(Step):
     def _chain(self, options: Options, folder: Path) -> Any:
         def run(step: type[Step], *names: str, **inputs: Any) -> Any:
             inputs |= {name: self.given(name) for name in names if self.given(name)}
-            return step(n_threads=self.inputs.n_threads, **inputs).run(cwd=str(folder)).outputs
+            return step(n_threads=self.inputs.threads(), **inputs).run(cwd=str(folder)).outputs
 
         values = self.inputs.options | asdict(options)
         collected = run(CollectMaps, *LISTS, "covariates_file", options=values)

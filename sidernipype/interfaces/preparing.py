@@ -42,7 +42,7 @@ class ReadMaps(Step):
     def compute(self, folder: Path) -> dict[str, Any]:
         files = (MapFile(*file) for file in self.inputs.files)
         own = self.new_folder(folder, "store")
-        read_maps(files, own, self.inputs.n_threads).save()
+        read_maps(files, own, self.inputs.threads()).save()
         return {"store": own}
 
 
@@ -90,7 +90,7 @@ class MaskMaps(Step):
             Store.load(Path(shared)) if shared else None,
             handover.options,
             own,
-            self.inputs.n_threads,
+            self.inputs.threads(),
             learned and Path(learned),
             self.given("spaces") or [],
         )

@@ -53,10 +53,10 @@ def opened(inputs: Any, folder: Path) -> Iterator[tuple[Handover, Matrix]]:
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         if handover.needs_masking:
             prepare_matrix(
-                handover.selection, None, handover.options, Path(scratch), inputs.n_threads
+                handover.selection, None, handover.options, Path(scratch), inputs.threads()
             )
             matrix = Matrix.load(scratch)
-        matrix.n_threads = inputs.n_threads
+        matrix.n_threads = inputs.threads()
         yield handover, matrix
 
 

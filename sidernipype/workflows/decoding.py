@@ -1,7 +1,7 @@
 """One analysis: mask, encode, then cross-validate and fit side by side, and end in images."""
 
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -50,7 +50,9 @@ def _init_listed_wf(name: str, values: dict[str, Any]) -> Workflow:
     workflow, inputs = Workflow(name), [*LISTS, "covariates_file", "target"]
     inputnode = identity("inputnode", [*inputs, "mask_file"])
     outputnode = identity("outputnode", [*IMAGE_OUTPUTS, *TABLE_OUTPUTS])
-    report, budget = quick(interfaces.WriteReport(), "report"), Budget.of(Resources(nprocs=1))
+    report = quick(interfaces.WriteReport(), "report")
+    # The plugin is not known yet, so the steps that gain from threads choose their number as they run.
+    budget = replace(Budget.of(Resources(nprocs=1)), threads=0)
     if options.cross:
         step = interfaces.DecodeEachPair(options=asdict(options) | {"features": features})
         collect = mask = weights = JobNode(step, "pairs", "cross-decoding")

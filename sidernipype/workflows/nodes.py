@@ -30,7 +30,7 @@ class JobNode(Node):
         memory: int | Callable = IDLE,
     ) -> None:
         step.inputs.n_threads = threads
-        super().__init__(step, name, n_procs=threads)
+        super().__init__(step, name, n_procs=max(threads, 1))
         self.doing, self.memory = doing, memory
 
     def _bytes(self) -> int | None:
