@@ -251,18 +251,30 @@ def main():
         "--repeats", type=int, default=1, help="of the 5 folds, where slow peers run too"
     )
     parser.add_argument("--only", choices=["defaults", "peers", "removed", "small", "library"])
+    parser.add_argument(
+        "--save", type=Path, default=Path("accuracy"), help="a folder for the full tables"
+    )
     arguments = parser.parse_args()
     data, numbers = arguments.data.absolute(), range(len(ANALYSES))
+
+    def save(table, name):
+        arguments.save.mkdir(parents=True, exist_ok=True)
+        long = table.rename_axis(columns=["kind", "method"]).melt(
+            ignore_index=False, value_name="score"
+        )
+        long.dropna().to_csv(path := arguments.save / f"{name}.tsv", sep="\t", float_format="%.1f")
+        print(f"\nEach analysis and method is in {path}.")
+
     if arguments.only in (None, "defaults"):
         table = by_analysis(in_parallel(partial(defaults, data, 0), numbers))
         show("The default run, mean of the 15", means(table[:15]))
-        table.columns = [f"{name}, {kind}" for kind, name in table]
-        show("Each analysis", table)
+        save(table, "default")
     if arguments.only in (None, "removed"):
         table = by_analysis(in_parallel(partial(defaults, data, 0.25), range(15)))
         show("With a quarter of the maps removed", means(table))
     if arguments.only in (None, "peers"):
         table = by_analysis(in_parallel(partial(everything, data, arguments.repeats), range(15)))
+        save(table, "peers")
         show("Every method and peer, mean of the 15", means(table.dropna(axis=1)))
         show("The 4 analyses with a source", means(table[[bool(a[2]) for a in ANALYSES[:15]]]))
     if arguments.only in (None, "library"):

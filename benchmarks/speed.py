@@ -13,6 +13,7 @@ import time
 import warnings
 from dataclasses import replace
 from functools import cached_property, partial
+from importlib.util import find_spec
 from pathlib import Path
 
 import nibabel as nib
@@ -194,7 +195,7 @@ def estimators(study):
             "theirs": seconds(SVC(kernel="linear").fit, X, study.y),
         },
     )
-    for name, values in (("float64", X), ("float32", study.X)):
+    for name, values in (("float64", X), ("float32", study.X)) if find_spec("torch") else ():
         ours = seconds(lambda values=values: SIDeR().fit(values, study.y, **names), best_of=3)
         yield (
             f"SIDeR.fit, {name}",

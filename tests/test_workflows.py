@@ -290,7 +290,7 @@ def test_the_memory_of_a_cluster_job(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "environment", "expected"),
     [
-        ({}, {}, ["--mem=486M"]),
+        ({}, {}, ["--mem=581M"]),
         ({"sbatch_args": "--mem=9G"}, {}, ["--mem=9G"]),
         ({"sbatch_args": "--mem-per-cpu=1G"}, {}, ["--mem-per-cpu=1G"]),
         ({"template": "#!/bin/bash\n#SBATCH --mem=9G"}, {}, []),

@@ -16,7 +16,7 @@ from sidernipype.utils.errors import DataError, UsageError
 MOST_MAPS, MOST_CONDITIONS, MOST_FEATURES = 20_000, 200, 200_000
 GB = 1 << 30
 #: What the interpreter and the libraries take, in each process.
-IDLE = 300_000_000
+IDLE = 400_000_000
 #: From the first number of maps on, a fit gains from threads. Up to the second, it gains less than running
 #: this many steps side by side does.
 _THREADED_FROM, _SIDE_BY_SIDE_UP_TO, _LONG_STEPS = 1000, 4000, 4

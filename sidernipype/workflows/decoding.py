@@ -22,6 +22,8 @@ from sidernipype.workflows.nodes import JobNode, Node, Workflow, identity, merge
 _FITS = {
     fit.method: fit for fit in (interfaces.FitSIDeR, interfaces.FitMSL, interfaces.FitMSLEnsemble)
 }
+#: The bytes that drawing figures takes.
+_DRAWING = 150_000_000
 TABLE_OUTPUTS = ["scores", "predictions", "report", "results"]
 
 
@@ -139,7 +141,10 @@ def add_analysis(
     workflow.connect(results, "out", weights, "results_files")
     drawing = [
         JobNode(
-            interfaces.DrawFigures(sets=name), f"draw_{name}", f"{title}figures", memory=2 * IDLE
+            interfaces.DrawFigures(sets=name),
+            f"draw_{name}",
+            f"{title}figures",
+            memory=IDLE + _DRAWING,
         )
         for name in ("brain", "charts", "papers")[: 2 + options.figures]
     ]

@@ -30,7 +30,8 @@ def choose_plugin(
     resources: Resources, budget: Budget
 ) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The plugin's class and arguments."""
-    name = "SLURM" if resources.slurm else "MultiProc" if budget.cpus > 1 else "Linear"
+    has_workers = budget.cpus > 1 and budget.memory > 3 * IDLE
+    name = "SLURM" if resources.slurm else "MultiProc" if has_workers else "Linear"
     arguments: dict[str, Any] = {
         "n_procs": budget.cpus,
         "memory_gb": (budget.memory - IDLE) / GB,  # This process needs its share too.

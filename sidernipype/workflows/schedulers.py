@@ -17,6 +17,7 @@ from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Any
 
+from sidernipype.config.resources import GB, IDLE
 from sidernipype.interfaces.base import PROGRESS_FILE, offline
 from sidernipype.utils.progress import INTERVAL, listening
 
@@ -87,7 +88,9 @@ class LocalScheduler(Scheduler):
 
     def __init__(self, plugin_args: dict[str, Any]) -> None:
         super().__init__(plugin_args)
-        self._pool = ProcessPoolExecutor(plugin_args["n_procs"], initializer=_become_worker)
+        # A worker takes memory even while it waits.
+        n_workers = min(plugin_args["n_procs"], max(int(plugin_args["memory_gb"] * GB / IDLE), 1))
+        self._pool = ProcessPoolExecutor(n_workers, initializer=_become_worker)
         self._running: dict[Future, Any] = {}
         self._workers: set[Any] = set()
 
