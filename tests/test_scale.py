@@ -21,7 +21,7 @@ from helpers import (
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
-from sidernipype.evaluation.closed import ClosedForm
+from sidernipype.evaluation.closed import ClosedForm, searchlight
 from sidernipype.evaluation.permutations import Relabelling, null_scores
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.splitters import Scheme
@@ -42,6 +42,18 @@ def test_the_closed_form_equals_a_ridge_with_each_person_left_out():
         ridge = Ridge(alpha=X.var(axis=0).sum())
         theirs = cross_val_predict(ridge, X, labels, groups=people, cv=LeaveOneGroupOut())
         assert agreement == pytest.approx(np.corrcoef(theirs, labels)[0, 1], abs=1e-3)
+
+
+def test_few_voxels_give_the_same_without_a_square_matrix(monkeypatch):
+    X, y, people, runs = (own[3:] for own in simulate(0, 12, 2, k=3, effect=0.5, n_voxels=12))
+    closed = ClosedForm(fold_of(X, y, people, runs, covariates=people[:, None] * 1.0), None, 9, 0)
+    spheres = [np.array([[0, 1, 2, -1], [8, 9, 10, 11]])]
+    square = searchlight(closed, X, spheres)
+    monkeypatch.setattr("sidernipype.evaluation.closed._THIN_FROM", 0)
+    monkeypatch.delattr(ClosedForm, "smoothers")
+    assert np.concatenate(searchlight(closed, X, spheres)) == pytest.approx(
+        np.concatenate(square), abs=1e-4
+    )
 
 
 def test_the_closed_form_does_not_mask_a_middle_class():

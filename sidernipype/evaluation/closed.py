@@ -5,9 +5,11 @@ spheres of a searchlight, the regions of a large atlas, and the test of many con
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 from scipy.linalg import lapack
 from sklearn.utils import gen_batches
 
@@ -17,12 +19,50 @@ from sidernipype.learning.fold import Fold
 from sidernipype.learning.noise import noisiness
 from sidernipype.learning.nuisance import basis_of, fixed_effects, residuals
 from sidernipype.learning.scoring import Scorer
-from sidernipype.learning.solvers.ridge import left_out_errors
+from sidernipype.learning.solvers.ridge import left_out_errors, rows_by_size
 
 #: Outputs are computed for about this many targets at a time, which then fit in the CPU's cache.
 _VALUES_AT_ONCE = 1 << 17
+#: Below this many maps, the full matrix is quicker however few the voxels are.
+_THIN_FROM = 200
 #: The covariates' slopes are free but for this share, so that the only person of a site can be left out.
 _BOUND = 1e-4
+
+
+@dataclass(frozen=True)
+class _Thin:
+    """A matrix as blocks on its diagonal plus left · rightᵀ, which is quicker to multiply by."""
+
+    blocks: sparse.csr_array
+    left: Array
+    right: Array
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.blocks.shape
+
+    @property
+    def T(self) -> "_Thin":
+        return _Thin(self.blocks, self.right, self.left)
+
+    def __matmul__(self, values: Array) -> Array:
+        product = self.blocks @ values
+        product += self.left @ (self.right.T @ values)
+        return product
+
+
+def _without_groups(factor: Array, blocks: list[Array]) -> sparse.csr_array:
+    """The inverse of each group's block of I − factor · factorᵀ. blocks: the rows (groups, size) of each size."""
+    entries = []
+    for rows in blocks:
+        inverses = np.linalg.inv(
+            np.eye(rows.shape[1], dtype=factor.dtype) - factor[rows] @ factor[rows].mT
+        )
+        entries.append(
+            [own.ravel() for own in np.broadcast_arrays(inverses, rows[:, :, None], rows[:, None])]
+        )
+    values, *places = map(np.concatenate, zip(*entries))
+    return sparse.csr_array((values, places))
 
 
 class ClosedForm:
@@ -47,7 +87,8 @@ class ClosedForm:
         #: (n, n) what maps are multiplied by, before their Gram matrix is taken.
         self.weighing = residuals(self._scale * weighing, free).astype(np.float32)
 
-        self._explained = ((1 - _BOUND) * free @ free.T).astype(np.float32)
+        self._free = ((1 - _BOUND) ** 0.5 * free).astype(np.float32)
+        self._explained, self._leaves_one = self._free @ self._free.T, not repeats
         self._groups = [
             np.argmax([np.isin(fold.people, people) for people in folds], axis=0)
             for folds in repeats or []
@@ -101,17 +142,36 @@ class ClosedForm:
             for centering, own in zip(self._centering, self._groups)
         ]
 
+    def smoothers_of(self, members: Array) -> list[Any]:
+        """As `smoothers`, from weighed voxels (m, V, n). With far fewer voxels than maps, no n × n matrix is made."""
+        _, n_voxels, n = members.shape
+        if not (self._leaves_one and n > _THIN_FROM + 2 * n_voxels):
+            return self.smoothers(members.mT @ members)
+        blocks, thin = rows_by_size(self._groups[0]), []
+        centering = _without_groups(self._free, blocks)
+        for own in members:
+            inner = (own @ own.T).astype(float)
+            inner[np.diag_indices(n_voxels)] += max(np.trace(inner), 1e-20) / n
+            # The inverse that `smoothers` forms is I − factor · factorᵀ.
+            factor = np.c_[
+                own.T @ np.linalg.inv(np.linalg.cholesky(inner)).T.astype(np.float32), self._free
+            ]
+            left = (errors := _without_groups(factor, blocks)) @ factor
+            left[:, n_voxels:] -= centering @ self._free
+            thin.append(_Thin(centering - errors, left, factor))
+        return [thin]
+
     def scores(self, smoothers: list[Array]) -> Array:
         """(m,) the score of the true labels."""
         targets = self._fold.targets[:, :, 0]
         scaled, scores = (self._scale * (targets - targets.mean(axis=0))).astype(np.float32), []
         for own, groups in zip(smoothers, map(Groups, self._groups)):
-            outputs = (own @ scaled).transpose(1, 2, 0)
+            outputs = np.dstack([one @ scaled for one in own])
             decisions = outputs / self._scale[:, :, None]
             if targets.shape[1] > 1:
                 # Put each threshold halfway to the class's usual output, or a middle class would be masked.
                 # That output is measured without the labels of the fold.
-                terms = scaled[:, :, None] * (outputs + (own.mT @ scaled).transpose(1, 2, 0))
+                terms = scaled[:, :, None] * (outputs + np.dstack([one.T @ scaled for one in own]))
                 products = terms.sum(axis=0) / 2 - groups.sums(terms)
                 squares = (scaled**2).sum(axis=0) - groups.sums(scaled**2) + 1e-12
                 slopes = np.maximum(products / squares[:, :, None], 0)[groups.codes]
@@ -149,8 +209,7 @@ def searchlight(
     padded = np.pad((closed.weighing @ voxels.astype(np.float32, copy=False)).T, ((0, 1), (0, 0)))
     scores, observed, highest = [np.empty(0)], [np.empty(0)], np.array(-np.inf)
     for batch in spheres:
-        members = padded[batch]
-        smoothers = closed.smoothers(members.mT @ members)
+        smoothers = closed.smoothers_of(padded[batch])
         scores.append(closed.scores(smoothers))
         agreements = closed.agreements(smoothers)
         observed.append(agreements[:, 0].copy())

@@ -15,16 +15,20 @@ from sidernipype.learning.solvers.admm import bordered_inverse
 _FREE = 1e4
 
 
+def rows_by_size(groups: Array) -> list[Array]:
+    """For each size that a group has, the rows (groups, size) of those groups."""
+    order = np.argsort(groups, kind="stable")
+    sizes = np.bincount(groups)[groups[order]]
+    return [order[sizes == size].reshape(-1, size) for size in np.unique(sizes)]
+
+
 def left_out_errors(inverse: Array, groups: Array, coef: Array | None = None) -> Array:
     """The matrix that turns targets into the errors of a fit to all other groups.
 
     coef: `inverse` times some targets, to get their errors in place of the matrix.
     """
-    order, coef = np.argsort(groups, kind="stable"), inverse if coef is None else coef
-    sizes = np.bincount(groups)[groups[order]]
-    errors = np.empty_like(coef)
-    for size in np.unique(sizes):
-        rows = order[sizes == size].reshape(-1, size)
+    errors = np.empty_like(coef := inverse if coef is None else coef)
+    for rows in rows_by_size(groups):
         blocks = inverse[..., rows[:, :, None], rows[:, None, :]]
         errors[..., rows, :] = np.linalg.inv(blocks) @ coef[..., rows, :]
     return errors
