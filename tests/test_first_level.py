@@ -329,6 +329,7 @@ def copy_metadata(shared, name, folder):
     return folder
 
 
+@pytest.mark.slow
 def test_a_transfer_between_two_real_designs(shared, tmp_path, out):
     rng = np.random.default_rng(0)
     preprocess(copy_metadata(shared, "ds007", tmp_path / "ds007"), rng, "*manual*", "0[1-6]")

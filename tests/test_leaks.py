@@ -25,6 +25,7 @@ def assert_chance(scores, n_trials):
 
 @pytest.mark.parametrize("published", [False, True])
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_every_method_with_search_on(method, published, monkeypatch):
     for name, values in METHODS[method].grid.items():
         monkeypatch.setitem(METHODS[method].grid, name, sorted(values)[1::3])

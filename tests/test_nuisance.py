@@ -216,6 +216,7 @@ def test_a_few_patients_with_a_large_effect_are_not_one_person(tmp_path, out, ca
     assert "alike" not in caplog.text
 
 
+@pytest.mark.slow
 def test_no_real_subjects_are_taken_for_one_person(shared, out, caplog):
     run(EXAMPLES / "public", out, task="word", source=["letter", "manual"])
     run(shared / "pain_rejection/maps.tsv", out, task="social", source="physical")

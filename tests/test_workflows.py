@@ -130,6 +130,7 @@ def test_the_study_and_first_level_workflows_nest(tmp_path, out):
     )
 
 
+@pytest.mark.slow
 def test_work_is_reused_but_never_stale(tmp_path, out, monkeypatch, maps_read):
     table, read = write_maps(tmp_path), maps_read
 

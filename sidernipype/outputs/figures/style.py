@@ -54,7 +54,7 @@ def _styled() -> Iterator[None]:
         ],
         "font.size": TYPE,
         "axes.titlesize": TYPE,
-        "axes.prop_cycle": matplotlib.cycler(color=_CYCLE),
+        "axes.prop_cycle": matplotlib.rcsetup.cycler(color=_CYCLE),
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.formatter.use_mathtext": False,

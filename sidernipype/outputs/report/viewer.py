@@ -27,7 +27,7 @@ def viewer_data(layers: Layers, n_analyses: int) -> dict[str, Any] | None:
     """None if there is no volume to show."""
     if not layers.voxels:
         return None
-    shown, room, is_whole = [], _MOST_BYTES / n_analyses, True
+    shown, room, is_whole = list[dict](), _MOST_BYTES / n_analyses, True
     for layer in layers.of("searchlight", "regions", "pattern", "weight"):
         own = _described(layers, layer)
         if (room := room - len(own["values"])) < 0 and shown:
