@@ -25,6 +25,8 @@ from test_formats import BRAIN, RADIUS, VOXELS, brain_map, cortex
 from sidernipype import UserError
 from sidernipype.images.atlases import read_atlases, read_mask
 from sidernipype.images.grids import Grayordinates, Surface, Volume
+from sidernipype.images.mask import Mask
+from sidernipype.images.peaks import peaks
 from sidernipype.images.regions import atlas_regions
 from sidernipype.interfaces.preparing import EncodeCovariates
 
@@ -220,3 +222,13 @@ def test_peaks_are_named_and_each_region_is_left_out_in_turn(tmp_path, out):
     assert regions["loss"].idxmax() == "left" and regions["loss"]["rest"] <= 0
     masked = run(path, out, mask=save(tmp_path / "others.nii", labels != 1))
     assert regions["balanced_accuracy_without"]["left"] == pytest.approx(score(masked), abs=0.011)
+
+
+def test_a_peak_outside_the_atlas_is_named_by_a_region_close_by():
+    mask, values = (
+        Mask(Volume(SHAPE, tuple(AFFINE.ravel().tolist())), np.arange(504)),
+        np.zeros(504),
+    )
+    values[[0, 2, 6]] = 3, 2, 1
+    found = peaks(values, 1.0 - (values > 0), mask, {"corner": np.array([0])})
+    assert found["region"].tolist() == ["corner", "near corner", ""]

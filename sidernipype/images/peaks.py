@@ -10,6 +10,7 @@ from nibabel.affines import apply_affine
 from nilearn.reporting import get_clusters_table
 from numpy.typing import NDArray as Array
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from sidernipype.images.grids import Features, Volume
 from sidernipype.images.mask import Mask
@@ -33,10 +34,25 @@ def peaks(
             return table.rename(index=lambda n: grid.names[n]).reset_index(names="feature")
         table = table.assign(vertex=table.index, size=1)[["vertex", *table, "size"]]
     if regions:
-        places = np.searchsorted(mask.index, table.index)
-        inside = np.array([np.isin(places, own) for own in regions.values()])
-        table["region"] = [", ".join(np.array(list(regions))[own]) for own in inside.T]
+        table["region"] = _region_names(table.index.to_numpy(int), mask, regions)
     return table.reset_index(drop=True)
+
+
+def _region_names(voxels: Array, mask: Mask, regions: dict[str, Array]) -> list[str]:
+    """The regions that each voxel is in; or else the nearest, if one is within 8 mm."""
+    positions = np.concatenate(list(regions.values()))
+    names, numbers = (
+        np.repeat(np.array(list(regions), object), list(map(len, regions.values()))),
+        mask.index[positions],
+    )
+    found = [", ".join(names[numbers == voxel]) for voxel in voxels]
+    if isinstance(mask.grid, Volume) and not all(found):
+        distances, nearest = KDTree(mask.grid.positions(numbers)).query(mask.grid.positions(voxels))
+        found = [
+            own or f"near {names[n]}" * int(mm <= 8)
+            for own, mm, n in zip(found, distances, nearest)
+        ]
+    return found
 
 
 def _cluster_peaks(table: pd.DataFrame, grid: Volume, most: int, in_full: bool) -> pd.DataFrame:
