@@ -6,6 +6,7 @@ import pytest
 from helpers import (
     BLOB,
     SHAPE,
+    analysis_of,
     crossed,
     fold_of,
     image_of,
@@ -83,6 +84,15 @@ def test_a_large_atlas_gives_the_same_regions_in_any_number_of_jobs(tmp_path, ou
     pd.testing.assert_frame_equal(own_table(out, "regions"), regions)
     pd.testing.assert_frame_equal(again.scores, results.scores)
     assert np.array_equal(load(image_of(out, "accuracyp", "searchlight")), spheres)
+
+
+def test_a_covariate_that_goes_with_the_label_keeps_sider_itself(tmp_path):
+    noise = np.random.default_rng(0).normal(size=96)
+    write_maps(tmp_path, 24, n_runs=2, rt=noise + [2, 0] * 48, motion=noise)
+    lineups = (
+        analysis_of(tmp_path / "maps.tsv", covariates=name).lineup for name in ("rt", "motion")
+    )
+    assert [own.has_closed_form("sider") for own in lineups] == [False, True]
 
 
 def test_the_repeats_shares_of_the_null_add_up():

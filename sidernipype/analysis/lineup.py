@@ -21,11 +21,13 @@ from sidernipype.evaluation.transfer import Transfer
 from sidernipype.learning.arrays import Array
 from sidernipype.learning.design import Design
 from sidernipype.learning.method import MSL_PROTOCOL
+from sidernipype.learning.nuisance import unexplained_share
 from sidernipype.learning.registry import METHODS, REFERENCES
 from sidernipype.utils.errors import DataError, UsageError, listing
 from sidernipype.utils.names import match
 
 DEFAULT_PERMUTATIONS = 1000
+_HARDLY_EXPLAINED = 0.9
 #: Up to this many maps, the folds are drawn ten times by default.
 _FULLY_REPEATED = 2500
 
@@ -154,9 +156,11 @@ class Lineup:
 
     def has_closed_form(self, method: str) -> bool:
         """Whether a ridge in closed form may stand in for a method: the default one, with nothing chosen for it."""
-        recipe, options = self.recipe(method), self.options
+        recipe, options, own = self.recipe(method), self.options, self.design.labelled_target
         return (
             options.question == "decode"
+            # It would lose the part of an effect within people that goes with a covariate.
+            and (own.between or unexplained_share(own, own.covariates) > _HARDLY_EXPLAINED)
             and recipe.info.under(self.preset(method)).has_prior
             and bool(recipe.restrict(self.design).target.all())
             and (recipe.params, recipe.search, options.folds, options.repeats)
