@@ -88,7 +88,7 @@ class CrossValidation(Scoring):
             asked=f"at a new {analysis.options.fold_column}"
             if analysis.options.fold_column
             else "in new people",
-            guard="Whole people were held out, so nobody’s maps both trained and tested a model.",
+            guard="Whole people were held out, so nobody’s maps of the target both trained and tested a model.",
             setting="In people whose labels it had not seen",
             notes=list(self._notes(analysis)),
             methods=list(self._methods(analysis, tests.get(next(iter(held)), Tested()))),

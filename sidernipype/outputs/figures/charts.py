@@ -76,10 +76,11 @@ def _scores(outcome: Outcome) -> Iterator[Drawn]:
         axes.plot(
             people["value"],
             places + rng.uniform(-0.3, 0.3, len(places)),
-            ".",
+            "o",
             color=SKY,
-            alpha=0.6,
+            alpha=0.7,
             mew=0,
+            markersize=2.8,
         )
         axes.hlines(range(len(own)), own["low"], own["high"], color="black")
         axes.plot(own["value"], range(len(own)), "o", color="black")

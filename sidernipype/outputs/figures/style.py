@@ -11,6 +11,7 @@ import matplotlib
 import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
+from matplotlib.rcsetup import cycler
 
 #: In inches, and in points.
 WIDTH, TYPE = 3.5, 7
@@ -54,7 +55,7 @@ def _styled() -> Iterator[None]:
         ],
         "font.size": TYPE,
         "axes.titlesize": TYPE,
-        "axes.prop_cycle": matplotlib.rcsetup.cycler(color=_CYCLE),
+        "axes.prop_cycle": cycler(color=_CYCLE),
         "axes.spines.top": False,
         "axes.spines.right": False,
         "axes.formatter.use_mathtext": False,
