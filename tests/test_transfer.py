@@ -1,5 +1,7 @@
 """Training on one experiment and testing on another."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -31,6 +33,7 @@ from sidernipype.interfaces import (
     EncodeCovariates,
     MaskMaps,
 )
+from sidernipype.learning.selection import centered_voxels
 from sidernipype.utils.errors import UsageError
 from sidernipype.workflows import init_sider_wf
 
@@ -173,3 +176,17 @@ def test_what_cannot_be_cross_decoded_is_refused(
     path = experiments(tmp_path, {"x": 1, "y": 1}, 4, y={"a": "a", "b": "c"})
     assert cause in refused(code, path, *options.split())
     assert not maps_read
+
+
+def test_voxels_are_centred_as_the_kernel_is_when_the_tested_experiment_never_trains():
+    rng = np.random.default_rng(0)
+    trained, tested = rng.normal(5, size=(8, 6)), rng.normal(size=(4, 6))
+    voxels = np.r_[trained, tested]
+    fold = SimpleNamespace(
+        all_voxels=voxels.T,
+        rows=np.arange(12),
+        train=np.arange(12) < 8,
+        experiments=np.repeat([0, 1], [8, 4]),
+        preset=SimpleNamespace(scales_kernel=True),
+    )
+    np.testing.assert_allclose(centered_voxels(fold).T, voxels - trained.mean(axis=0))

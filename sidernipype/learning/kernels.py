@@ -117,16 +117,23 @@ class Kernel:
         return self._then(features @ features.T, lambda coef: directions @ (features.T @ coef))
 
 
+def experiment_centers(fold: Fold) -> tuple[Array, Array]:
+    """Each map's experiment, one-hot, and each map's weight in each experiment's centre.
+
+    An experiment without training maps is centred on all of them.
+    """
+    groups = one_hot(fold.experiments)
+    members = groups * fold.train[:, None]
+    members[:, ~members.any(axis=0)] = fold.train[:, None]
+    return groups, members / members.sum(axis=0)
+
+
 def base_kernel(fold: Fold, name: KernelName = "linear", gamma: float | None = None) -> Kernel:
     """Where every method starts: each experiment centred on its training maps, then scaled.
 
-    An experiment without training maps is centred on all of them. The published preset takes
-    the kernel as it is.
+    The published preset takes the kernel as it is.
     """
     kernel = Kernel(fold.gram).using(name, gamma, fold.n_train)
     if not fold.preset.scales_kernel:
         return kernel
-    groups = one_hot(fold.experiments)
-    members = groups * fold.train[:, None]
-    members[:, ~members.any(axis=0)] = fold.train[:, None]
-    return kernel.centered(groups, members / members.sum(axis=0)).scaled(fold.n_train)
+    return kernel.centered(*experiment_centers(fold)).scaled(fold.n_train)

@@ -6,7 +6,7 @@ import numpy as np
 
 from sidernipype.learning.arrays import Array, one_hot
 from sidernipype.learning.fold import Fold
-from sidernipype.learning.kernels import KernelName, default_gamma, rbf, spread
+from sidernipype.learning.kernels import KernelName, default_gamma, experiment_centers, rbf, spread
 from sidernipype.learning.scoring import Scorer
 from sidernipype.learning.solvers.admm import solve_hinge
 
@@ -39,9 +39,8 @@ def centered_voxels(fold: Fold) -> Array:
     assert fold.all_voxels is not None
     voxels = fold.all_voxels.take(fold.rows, axis=1)
     if fold.preset.scales_kernel:
-        groups = one_hot(fold.experiments).astype(voxels.dtype)
-        members = groups * fold.train[:, None]
-        voxels -= voxels @ (members / members.sum(axis=0)) @ groups.T
+        groups, weights = (part.astype(voxels.dtype) for part in experiment_centers(fold))
+        voxels -= voxels @ weights @ groups.T
     return voxels
 
 
