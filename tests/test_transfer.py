@@ -190,3 +190,8 @@ def test_voxels_are_centred_as_the_kernel_is_when_the_tested_experiment_never_tr
         preset=SimpleNamespace(scales_kernel=True),
     )
     np.testing.assert_allclose(centered_voxels(fold).T, voxels - trained.mean(axis=0))
+
+
+def test_a_method_that_needs_a_source_names_another_method(tmp_path, refused):
+    path = experiments(tmp_path, {"x": 1, "y": 1}, 4)
+    assert "Use sider or svm" in refused(64, path, "--train-on", "y", "--method", "tca")

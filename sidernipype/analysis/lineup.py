@@ -250,6 +250,8 @@ class Lineup:
         ).labelled_target
         if self.options.within_subject:
             return "" if method.batched else "it is for decoding across people. Use sider or svm"
+        if method.sources == "required" and self.options.train_on:
+            return "it needs training maps of the tested experiment. Use sider or svm"
         if method.sources == "required" and not self.has_sources:
             return "it needs a source. Add --source"
         if not own.n_classes and not method.regresses:
