@@ -206,7 +206,9 @@ def test_slurm_gives_the_local_results(slurm, demo, tmp_path):
     assert_same_scores(out, demo)
     jobs = call("scontrol", "show", "jobs", "--oneliner", env=slurm).splitlines()
     (mask,) = (job for job in jobs if "JobName=mask " in job)
-    assert "MinMemoryNode=5" in mask and "CPUs/Task=2" in mask
+    # The demo peaks near 350 MB, so its job asks for more than that and less than a gigabyte.
+    assert 400 < int(re.search(r"MinMemoryNode=(\d+)M", mask)[1]) < 1000
+    assert "CPUs/Task=2" in mask
     assert any("JobName=permute_sider_0" in job for job in jobs)
 
 
