@@ -6,6 +6,7 @@ The whole-brain maps of the first two rows are real ones, brought to 2 mm. All o
 import argparse
 import shutil
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,9 @@ from nilearn.image import resample_img
 from benchmarks.common import in_parallel, show
 from benchmarks.speed import COMMAND, floor, watch
 from sidernipype.cli.examples import PLANTED_MM, Simulator
+
+#: A person's maps, as experiment, run and condition.
+THREE_EXPERIMENTS = list(product("abc", (1, 2), (0, 1)))
 
 
 def write_people(folder, voxel_mm, cells, first, n_people=10):
@@ -109,13 +113,7 @@ def conditions(folder, data):
 
 def with_sources(folder, n_people):
     """A third of the maps are the target's, and the rest two sources'."""
-    cells = [
-        (experiment, run, condition)
-        for experiment in "abc"
-        for run in (1, 2)
-        for condition in (0, 1)
-    ]
-    table = simulated(folder, f"brains{n_people}", 2, n_people, cells)
+    table = simulated(folder, f"brains{n_people}", 2, n_people, THREE_EXPERIMENTS)
     least = floor(pd.read_csv(table, sep="\t")["path"], Simulator(2, 0).mask.sum())
     return *command(table, "--task", "c", "--source", "a", "b"), "the floor", least
 
@@ -130,22 +128,20 @@ def huge(folder, data):
 
 def features(folder, data):
     """Each feature's whole run on coarse maps, with 80 of the target and with ten times as many."""
-    cells = [
-        (experiment, run, condition)
-        for experiment in "abc"
-        for run in (1, 2)
-        for condition in (0, 1)
-    ]
     atlas, rows = data / "atlases/Yeo-7.nii.gz", {}
     for n_people in (20, 200):
-        table = simulated(folder, f"coarse{n_people}", 8, n_people, cells)
+        table = simulated(folder, f"coarse{n_people}", 8, n_people, THREE_EXPERIMENTS)
         maps = pd.read_csv(table, sep="\t")
         maps.assign(site=maps["subject"] % 4).to_csv(
             sited := folder / f"sited{n_people}.tsv", sep="\t", index=False
         )
         runs = {
             "the plain run": (table,),
-            "--library": (table, "--library", simulated(folder, "public", 8, 40, cells)),
+            "--library": (
+                table,
+                "--library",
+                simulated(folder, "public", 8, 40, THREE_EXPERIMENTS),
+            ),
             "--reduce": (table, "--reduce", data / "atlases/Schaefer400_17.nii.gz"),
             "--train-on": (table, "--train-on", "a"),
             "--within-subject": (table, "--within-subject"),
