@@ -130,9 +130,8 @@ class ClosedForm:
         sizes = n / np.maximum(np.einsum("mii->m", grams), 1e-20)
         inverses = (grams * sizes[:, None, None]).astype(np.float32, order="C", copy=False)
         np.einsum("mii->mi", inverses)[:] += 1
-        for (
-            own
-        ) in inverses:  # LAPACK's Cholesky in single precision takes a quarter of numpy's time.
+        # LAPACK's Cholesky in single precision takes a quarter of numpy's time.
+        for own in inverses:
             upper = lapack.spotri(lapack.spotrf(own.T)[0], overwrite_c=True)[0]
             np.add(upper, upper.T, out=own)
         np.einsum("mii->mi", inverses)[:] /= 2
