@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.svm import SVC
 
+from sidernipype.learning.kernels import Kernel
 from sidernipype.learning.solvers import admm as solver
 from sidernipype.learning.solvers import ridge
 
@@ -72,3 +73,18 @@ def test_leaving_a_person_out_equals_refitting():
         left = both - LinearRegression().fit(fixed[~own], both[~own], **known).predict(fixed)
         model = Ridge(alpha=1.0).fit(left[~own, :50], left[~own, 50:], **known)
         np.testing.assert_allclose(ours[own], model.predict(left[own, :50]), atol=1e-4)
+
+
+def test_blocks_of_a_penalised_kernel_equal_those_of_the_formula():
+    rng = np.random.default_rng(0)
+    X, D, values = rng.normal(size=(12, 20)), rng.normal(size=(12, 3)), rng.normal(size=(4, 2, 5))
+    kernel = Kernel(X @ X.T).times(0.3).penalised(D, 2.0).times(4)
+    whole = 4 * np.linalg.inv(np.linalg.inv(0.3 * X @ X.T) + D @ D.T / 2)
+    assert kernel.matrix == pytest.approx(whole)
+    rows, columns, choice = np.array([7, 1, 2]), np.arange(3, 7), np.array([4, 4, 0])
+    part, vectors = whole[np.ix_(rows, columns)], values[:, 0].T
+    assert kernel.block(rows, columns) == pytest.approx(part)
+    assert kernel.product(rows, columns, values) == pytest.approx(np.tensordot(part, values, 1))
+    assert kernel.paired(rows, columns, vectors, choice) == pytest.approx(
+        np.diag(part @ vectors[choice].T)
+    )

@@ -14,7 +14,7 @@ from scipy.linalg import lapack
 from sklearn.utils import gen_batches
 
 from sidernipype.evaluation.permutations import Relabelling
-from sidernipype.learning.arrays import Array, Groups, times
+from sidernipype.learning.arrays import Array, Groups, dots, times
 from sidernipype.learning.fold import Fold
 from sidernipype.learning.noise import noisiness
 from sidernipype.learning.nuisance import basis_of, fixed_effects, residuals
@@ -121,7 +121,7 @@ class ClosedForm:
             )
             yield (
                 scaled.astype(np.float32),
-                (own / np.sqrt(_products(own, own) + 1e-30)).astype(np.float32),
+                (own / np.sqrt(dots(own, own) + 1e-30)).astype(np.float32),
             )
 
     def smoothers(self, grams: Array) -> list[Array]:
@@ -188,14 +188,8 @@ class ClosedForm:
         parts = []
         for scaled, unit in self._kept or self._batches():
             outputs = (times(smoother, scaled) for smoother in mean)
-            parts.append(
-                [_products(own, unit) / np.sqrt(_products(own, own) + 1e-30) for own in outputs]
-            )
+            parts.append([dots(own, unit) / np.sqrt(dots(own, own) + 1e-30) for own in outputs])
         return np.hstack(parts)
-
-
-def _products(first: Array, second: Array) -> Array:
-    return np.einsum("ncp,ncp->p", first, second)
 
 
 def searchlight(

@@ -73,11 +73,21 @@ def group_means(values: Array, groups: Array) -> Array:
     return Groups(groups).filled(values)
 
 
+def span(positions: Array) -> Array | slice:
+    """Neighbouring positions as a slice, which gives a view in place of a copy."""
+    if len(positions) and (np.diff(positions) == 1).all():
+        return slice(positions[0], positions[-1] + 1)
+    return positions
+
+
+def block(matrix: Array, rows: Array, columns: Array) -> Array:
+    """These rows and columns. It may be a view, which must not be changed."""
+    own, chosen = matrix[span(rows)], span(columns)
+    return own[:, chosen] if isinstance(chosen, slice) else own.take(columns, axis=1)
+
+
 def square(matrix: Array, rows: Array) -> Array:
-    """These rows and columns. Neighbouring ones give a view, which must not be changed."""
-    if len(rows) and (np.diff(rows) == 1).all():
-        return matrix[rows[0] : rows[-1] + 1, rows[0] : rows[-1] + 1]
-    return matrix[rows].take(rows, axis=1)
+    return block(matrix, rows, rows)
 
 
 def times(matrix: Array, values: Array) -> Array:
@@ -86,3 +96,8 @@ def times(matrix: Array, values: Array) -> Array:
         return matrix @ values
     flat = values.reshape(len(values), prod(values.shape[1:]))
     return (matrix @ flat).reshape(matrix.shape[0], *values.shape[1:])
+
+
+def dots(first: Array, second: Array) -> Array:
+    """Two arrays (n, c, P) to the (P,) sums of their products. One of them may have a single column."""
+    return np.einsum("ncp,ncp->p", first, second)

@@ -2,24 +2,25 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal, Self
+from functools import cached_property
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy import sparse
 
-from sidernipype.learning.arrays import Array, one_hot
+from sidernipype.learning.arrays import Array, block, one_hot, span
 from sidernipype.learning.fold import Fold
 from sidernipype.learning.solvers.algebra import solve_triangular
 
 KernelName = Literal["linear", "rbf"]
 
 
-def block_product(block: Array, n_voxels: int) -> Array:
+def block_product(voxels: Array, n_voxels: int) -> Array:
     """One centred block of X's columns times itself, in its own precision.
 
     With fewer voxels than maps, double precision is used, because rounding errors would raise the rank.
     """
-    precise = block.astype(float) if n_voxels < len(block) else block
+    precise = voxels.astype(float) if n_voxels < len(voxels) else voxels
     return precise @ precise.T
 
 
@@ -53,14 +54,51 @@ class Kernel:
     """A kernel matrix, with the function that turns its coefficients into weights on the original maps.
 
     `matrix @ u` equals `gram @ to_dual(u)` up to a constant. A non-linear kernel has no such function.
+
+    The matrix is factor · (gram − removedᵀ · removed). Multiplying that out is the costliest step of a
+    large fit, so a method that needs only some blocks of it asks for those.
     """
 
-    matrix: Array
+    gram: Array
     to_dual: Callable[[Array], Array] | None = lambda coef: coef
+    factor: float = 1.0
+    removed: Array | None = None
 
-    def _then(self, matrix: Array, back: Callable[[Array], Array]) -> Self:
+    @cached_property
+    def matrix(self) -> Array:
+        return self.block(everything := np.arange(len(self.gram)), everything)
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        """These rows and columns of the matrix. It may be a view, which must not be changed."""
+        own = block(self.gram, rows, columns)
+        if self.removed is None:
+            return own if self.factor == 1 else own * self.factor
+        left = self.removed[:, span(rows)]
+        # numpy takes half the time for a matrix times itself.
+        lost = left.T @ (left if rows is columns else self.removed[:, span(columns)])
+        return np.multiply(np.subtract(own, lost, out=lost), self.factor, out=lost)
+
+    def product(self, rows: Array, columns: Array, values: Array) -> Array:
+        """That block times values (columns, ...)."""
+        flat = values.reshape(len(values), -1)
+        own = block(self.gram, rows, columns) @ flat
+        if self.removed is not None:
+            left, right = self.removed[:, span(rows)], self.removed[:, span(columns)]
+            own -= np.linalg.multi_dot([left.T, right, flat])
+        return self.factor * own.reshape(len(rows), *values.shape[1:])
+
+    def paired(self, rows: Array, columns: Array, vectors: Array, choice: Array) -> Array:
+        """Each row of that block times one of the vectors (any, columns): the one that `choice` names."""
+        own = np.vecdot(block(self.gram, rows, columns), vectors[choice])
+        if self.removed is not None:
+            reduced = vectors @ self.removed[:, span(columns)].T
+            own -= np.vecdot(self.removed[:, span(rows)].T, reduced[choice])
+        return self.factor * own
+
+    def _then(self, gram: Array, back: Callable[[Array], Array], **rest: Any) -> Self:
         earlier = self.to_dual
-        return type(self)(matrix, None if earlier is None else lambda coef: earlier(back(coef)))
+        to_dual = None if earlier is None else lambda coef: earlier(back(coef))
+        return type(self)(gram, to_dual, **rest)
 
     def using(self, name: KernelName, gamma: float | None, n_train: int) -> Self:
         if name == "linear":
@@ -89,7 +127,9 @@ class Kernel:
         return self.times(float(1 / spread(self.matrix[:n_train, :n_train])))
 
     def times(self, factor: float) -> Self:
-        return self._then(self.matrix * factor, lambda coef: coef * factor)
+        return self._then(
+            self.gram, lambda coef: coef * factor, factor=self.factor * factor, removed=self.removed
+        )
 
     def penalised(self, columns: Array | sparse.sparray, slack: Array | float) -> Self:
         """The kernel whose norm also holds Σ_j (d_jᵀ f)² / slack_j, for columns d_j of D.
@@ -99,16 +139,20 @@ class Kernel:
         """
         if not columns.shape[1]:
             return self
-        products = columns.T @ self.matrix
+        gram, factor = (self.gram, self.factor) if self.removed is None else (self.matrix, 1.0)
+        products = np.asfortranarray(columns.T @ gram)
         inner = columns.T @ products.T
         # Raise a slack that is lost in the rounding of K, or the factorisation could fail.
-        inner[np.diag_indices_from(inner)] += np.maximum(slack, 1e-8 * np.diag(inner).max())
+        inner[np.diag_indices_from(inner)] += np.maximum(
+            slack / factor, 1e-8 * np.diag(inner).max()
+        )
         triangle = np.linalg.cholesky(inner)
         half = solve_triangular(triangle, products, lower=True)
-        matrix = half.T @ half
         return self._then(
-            np.subtract(self.matrix, matrix, out=matrix),
+            gram,
             lambda coef: coef - columns @ solve_triangular(triangle.T, half @ coef, lower=False),
+            factor=factor,
+            removed=half,
         )
 
     def projected(self, directions: Array) -> Self:

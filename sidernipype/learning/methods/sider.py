@@ -6,7 +6,8 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from sidernipype.learning.arrays import Array, one_hot, square, times
+from sidernipype.learning.arrays import Array, one_hot, times
+from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
 from sidernipype.learning.levels import Levels
@@ -50,34 +51,35 @@ def sider(
     if hsic_weight and not fold.target.all():
         base = base.penalised(_source_offsets(fold), _SOURCE_SLACK / hsic_weight)
     rows, design = fold.target_train, fold.labelled_target
-    levels, gram = design.levels, square(base.matrix, rows)
+    levels, gram = design.levels, base.block(rows, rows)
     variances = levels.variances(gram)
     size = fold.size * (_SIZE_WITHIN if fold.n_classes and not fold.between else 1)
-    base = base.times(
-        C * size * trust_in_covariance(gram, levels, fixed_effects(design)) / variances[0]
-    )
-    del gram
+    factor = C * size * trust_in_covariance(gram, levels, fixed_effects(design)) / variances[0]
+    base, gram = base.times(factor), gram * factor
     slack = _slack(fold, levels, variances, hsic_weight)
 
     def ridge_on(rows: Array) -> Ridge:
-        own, gram = fold.take(rows), square(base.matrix, rows)
-        return Ridge(gram, *noise_covariance(gram, own.levels, slack), fixed_effects(own))
+        return _ridge(base.block(rows, rows), fold.take(rows), slack)
 
-    targets, ridge = fold.targets[rows], ridge_on(rows)
+    targets, ridge = fold.targets[rows], _ridge(gram, design, slack)
     smoother = ridge.smoother(design.families if np.ptp(design.families) else np.arange(len(rows)))
-    coef, offset, trust = borrow(base.matrix, fold, smoother, ridge_on)
+    coef, offset, smoothed, trust = borrow(base, fold, smoother, ridge_on)
     own = times(ridge.inverse, targets - offset)
     if fold.n_classes and loss in ("hinge", "logistic"):
-        own = _with_loss(square(base.matrix, rows), fold, own, offset, loss, solver)
+        own = _with_loss(gram, fold, own, offset, loss, solver)
     coef[rows] += own
-    unseen = ridge.unexplained(offset) + times(smoother, targets - offset)
+    unseen = ridge.unexplained(offset) + smoothed
     # Only more than two classes need the outputs for the training maps.
-    fitted = offset + times(square(base.matrix, rows), own) if targets.shape[1] > 1 else unseen
+    fitted = offset + times(gram, own) if targets.shape[1] > 1 else unseen
     readout = Readout(targets, unseen, fitted, levels, ridge, fold.n_classes)
     fixed = fixed_effects(fold, fold.train & fold.target)
-    outputs = _outputs(base.matrix, fold, fixed, coef, ridge, targets - offset)
+    outputs = _outputs(base, fold, fixed, coef, ridge, targets - offset)
     fit = _read_out(base, fold, fixed, coef, outputs, readout, ridge, hsic_weight / _NEW_SLACK)
     return replace(fit, notes={"trust": trust})
+
+
+def _ridge(gram: Array, design: Design, slack: Array) -> Ridge:
+    return Ridge(gram, *noise_covariance(gram, design.levels, slack), fixed_effects(design))
 
 
 def published_kernel(base: Kernel, fold: Fold, hsic_weight: float) -> Kernel:
@@ -137,7 +139,7 @@ def _asked(fold: Fold) -> Array:
 
 
 def _outputs(
-    gram: Array, fold: Fold, fixed: Array, coef: Array, ridge: Ridge, targets: Array
+    kernel: Kernel, fold: Fold, fixed: Array, coef: Array, ridge: Ridge, targets: Array
 ) -> Array:
     """(maps, c, P) the regression's outputs, less what the mean and the covariates explain of them.
 
@@ -145,18 +147,18 @@ def _outputs(
     further map of theirs would get that condition. So those maps are decoded with the person's own
     labels left out, unless the label belongs to the person.
     """
-    rows, asked = fold.target_train, _asked(fold)
-    products = gram[asked, : fold.n_train]
-    products -= fixed[asked] @ (ridge.slopes @ gram[rows, : fold.n_train])
-    outputs = np.zeros((len(asked), *coef.shape[1:]))
-    outputs[asked] = times(products, coef)
+    rows, asked, train = fold.target_train, np.flatnonzero(_asked(fold)), np.arange(fold.n_train)
+    effects = kernel.product(train, rows, ridge.slopes.T).T
+    outputs = np.zeros((len(fold), *coef.shape[1:]))
+    outputs[asked] = kernel.product(asked, train, coef) - times(fixed[asked], times(effects, coef))
     known, people = ~fold.train & ~strangers(fold), fold.people[rows]
     if known.any() and np.ptp(people) and not fold.between:
         means = fold.labelled_target.levels.by_run.filled(ridge.unexplained(fold.targets[rows]))
         uneven = np.abs(means).max(axis=(1, 2)) > 1e-3 * fold.targets[rows].std()
         own = (fold.people[known, None] == people) & np.isin(people, people[uneven])
         errors = times(left_out_errors(ridge.inverse, people), targets)
-        outputs[known] -= times(products[known[asked]][:, rows] @ ridge.inverse * own, errors)
+        products = kernel.block(np.flatnonzero(known), rows) - fixed[known] @ effects[:, rows]
+        outputs[known] -= times(products @ ridge.inverse * own, errors)
     return outputs
 
 
@@ -179,7 +181,7 @@ def _read_out(
     new = strangers(fold) & (np.bincount(fold.people)[fold.people] > 1) & fold.adapt
     if new.any():
         levels, decisions = fold.take(new).levels, single.copy()
-        spill = _spill(kernel.matrix, new, rows, ridge, levels, weight)
+        spill = _spill(kernel, np.flatnonzero(new), rows, ridge, levels, weight)
         decisions[new] = readout.together(outputs[new], expected[new], levels, spill)
     if kernel.to_dual is None:
         return Fit(decisions, single=single)
@@ -189,17 +191,16 @@ def _read_out(
 
 
 def _spill(
-    gram: Array, new: Array, rows: Array, ridge: Ridge, levels: Levels, weight: float
+    kernel: Kernel, new: Array, rows: Array, ridge: Ridge, levels: Levels, weight: float
 ) -> Array:
     """(new, new) how the offsets of new runs change the outputs within those runs.
 
     It is the change that would come from refitting with these runs' means in the penalty too.
     """
-    cross = gram[np.ix_(new, rows)]
-    unexplained = gram[np.ix_(new, new)] - cross @ ridge.inverse @ cross.T
     runs = one_hot(levels.runs)
     means = runs / runs.sum(axis=0)
-    products = weight * unexplained @ means
+    explained = kernel.product(new, rows, ridge.inverse @ kernel.product(rows, new, means))
+    products = weight * (kernel.product(new, new, means) - explained)
     return products @ np.linalg.solve(means.T @ (products + means), means.T)
 
 
