@@ -1,4 +1,4 @@
-"""What the Gram matrix tells of the noise, without the labels."""
+"""What the Gram matrix tells of the noise, and the ridge regression that allows for it."""
 
 import numpy as np
 
@@ -15,6 +15,8 @@ _LEAST, _MOST, _MOST_TIMES_MAPS = 0.2, (1.5, 5.0), 400
 _ENOUGH_MAPS = 400
 #: Limits on a person's noise over the median person's, so that nobody gets all the weight.
 _QUIETEST, _NOISIEST = 0.1, 1e4
+#: Conditions within people are decoded better with a kernel of this share of the size.
+_SIZE_WITHIN = 0.5
 
 
 def trust_in_covariance(gram: Array, levels: Levels, fixed: Array) -> float:
@@ -45,6 +47,26 @@ def trust_in_covariance(gram: Array, levels: Levels, fixed: Array) -> float:
     return float(np.clip(3 * (dimensions / effective - 1), _LEAST, most))
 
 
+def kernel_size(gram: Array, design: Design) -> float:
+    """The factor on the kernel for decoding new people, over the maps' variance within runs."""
+    share = _SIZE_WITHIN if design.n_classes and not design.between else 1
+    return share * trust_in_covariance(gram, design.levels, fixed_effects(design))
+
+
+def slack_of(design: Design, variances: Array) -> Array:
+    """(3,) the variance of the error that a ridge allows within runs, between runs and between people.
+
+    It is larger at a level where the maps vary more. For a rating that is predicted within people, each
+    person's own baseline may not show in the maps, so more error is allowed between people.
+    """
+    slack, labels = variances / variances[0], design.labels[:, :1]
+    if not (design.n_classes or design.between):
+        labels = (labels - labels.mean()) / (labels.std() or 1)
+        within, _, between = design.levels.variances(labels @ labels.T)
+        slack[2] *= between / within
+    return slack
+
+
 def noisiness(gram: Array, people: Groups, counts: Array | None = None) -> Array:
     """(n,) the mean squared distance of each person's maps from the mean map, over the median person's.
 
@@ -61,8 +83,8 @@ def noisiness(gram: Array, people: Groups, counts: Array | None = None) -> Array
     return _supported(relative, gram - products[:, None] - products, people, counts)
 
 
-def noise_covariance(gram: Array, levels: Levels, slack: Array) -> tuple[Array, Array]:
-    """The errors' covariance (n, n) and its inverse: each level's `slack`, times each person's noise.
+def noise_scales(gram: Array, levels: Levels, slack: Array) -> Array:
+    """(3, n) the errors' variance at each level: its `slack`, times each person's noise.
 
     With equal noise for everybody, a ridge would favour the class of the less noisy people.
     """
@@ -72,8 +94,14 @@ def noise_covariance(gram: Array, levels: Levels, slack: Array) -> tuple[Array, 
     of_means = people.means(with_means.T)
     within = _noise_within(gram, people, with_means, of_means)
     between = noisiness(of_means, Groups(np.arange(len(of_means))), people.sizes)[people.codes]
-    scales = slack[:, None] * [within, within, between]
-    return levels.weighing(scales), levels.weighing(1 / scales)
+    return slack[:, None] * [within, within, between]
+
+
+def ridge_with(gram: Array, design: Design, slack: Array) -> Ridge:
+    """A ridge with the design's covariates, and with `noise_scales` for its errors."""
+    levels = design.levels
+    scales = noise_scales(gram, levels, slack)
+    return Ridge(gram, levels.weighing(scales), levels.weighing(1 / scales), fixed_effects(design))
 
 
 def plain_ridge(gram: Array, design: Design, size: float) -> Ridge:
@@ -82,8 +110,7 @@ def plain_ridge(gram: Array, design: Design, size: float) -> Ridge:
     size: the kernel's, over the variance within runs. No label is read.
     """
     variances = design.levels.variances(gram)
-    gram, slack = gram * size / variances[0], variances / variances[0]
-    return Ridge(gram, *noise_covariance(gram, design.levels, slack), fixed_effects(design))
+    return ridge_with(gram * size / variances[0], design, variances / variances[0])
 
 
 def _noise_within(gram: Array, people: Groups, with_means: Array, of_means: Array) -> Array:

@@ -7,12 +7,15 @@ import numpy as np
 from scipy import sparse
 
 from sidernipype.learning.arrays import Array, one_hot, times
-from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fit, Fold
 from sidernipype.learning.kernels import Kernel, KernelName, base_kernel
 from sidernipype.learning.levels import Levels
 from sidernipype.learning.method import DECADES, Method, Paper, Positive, Weight
-from sidernipype.learning.noise import noise_covariance, trust_in_covariance
+from sidernipype.learning.noise import (
+    kernel_size,
+    ridge_with,
+    slack_of,
+)
 from sidernipype.learning.nuisance import basis_of, fixed_effects, residuals
 from sidernipype.learning.readout import Readout
 from sidernipype.learning.scoring import class_weights
@@ -24,8 +27,6 @@ from sidernipype.learning.units import published_columns, strangers
 
 #: `hsic_weight` is divided by these for the runs of new people, training people and sources.
 _NEW_SLACK, _TRAINING_SLACK, _SOURCE_SLACK = 40.0, 300.0, 10.0
-#: Conditions within people are decoded better with a kernel of this share of the size.
-_SIZE_WITHIN = 0.5
 
 
 def sider(
@@ -53,15 +54,15 @@ def sider(
     rows, design = fold.target_train, fold.labelled_target
     levels, gram = design.levels, base.block(rows, rows)
     variances = levels.variances(gram)
-    size = fold.size * (_SIZE_WITHIN if fold.n_classes and not fold.between else 1)
-    factor = C * size * trust_in_covariance(gram, levels, fixed_effects(design)) / variances[0]
+    factor = C * fold.size * kernel_size(gram, design) / variances[0]
     base, gram = base.times(factor), gram * factor
-    slack = _slack(fold, levels, variances, hsic_weight)
+    # The penalty allows less error in the means of runs and people.
+    slack = slack_of(design, variances) / (1 + hsic_weight / _TRAINING_SLACK * np.array([0, 1, 1]))
 
     def ridge_on(rows: Array) -> Ridge:
-        return _ridge(base.block(rows, rows), fold.take(rows), slack)
+        return ridge_with(base.block(rows, rows), fold.take(rows), slack)
 
-    targets, ridge = fold.targets[rows], _ridge(gram, design, slack)
+    targets, ridge = fold.targets[rows], ridge_with(gram, design, slack)
     smoother = ridge.smoother(design.families if np.ptp(design.families) else np.arange(len(rows)))
     coef, offset, smoothed, trust = borrow(base, fold, smoother, ridge_on)
     own = times(ridge.inverse, targets - offset)
@@ -76,10 +77,6 @@ def sider(
     outputs = _outputs(base, fold, fixed, coef, ridge, targets - offset)
     fit = _read_out(base, fold, fixed, coef, outputs, readout, ridge, hsic_weight / _NEW_SLACK)
     return replace(fit, notes={"trust": trust})
-
-
-def _ridge(gram: Array, design: Design, slack: Array) -> Ridge:
-    return Ridge(gram, *noise_covariance(gram, design.levels, slack), fixed_effects(design))
 
 
 def published_kernel(base: Kernel, fold: Fold, hsic_weight: float) -> Kernel:
@@ -101,22 +98,6 @@ def _source_offsets(fold: Fold) -> sparse.csr_array:
         width += columns.shape[1]
     values, *places = map(np.concatenate, zip(*entries))
     return sparse.csr_array((values, places), (len(fold), width))
-
-
-def _slack(fold: Fold, levels: Levels, variances: Array, hsic_weight: float) -> Array:
-    """(3,) the variance of the error that the ridge allows within runs, between runs and between people.
-
-    It is larger at a level where the maps vary more. SIDeR's penalty makes it smaller for the means of
-    runs and people. For a rating that is predicted within people, each person's own baseline may not
-    show in the maps, so more error is allowed between people.
-    """
-    slack = variances / variances[0] / (1 + hsic_weight / _TRAINING_SLACK * np.array([0, 1, 1]))
-    labels = fold.labels[fold.target_train, :1]
-    if not (fold.n_classes or fold.between):
-        labels = (labels - labels.mean()) / (labels.std() or 1)
-        within, _, between = levels.variances(labels @ labels.T)
-        slack[2] *= between / within
-    return slack
 
 
 def _with_loss(
