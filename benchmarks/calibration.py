@@ -10,9 +10,9 @@ import pandas as pd
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from benchmarks.common import fold_of, in_parallel, show, standardized
-from benchmarks.designs import DESIGNS, INSIDE, WITH_LIBRARY, draw
+from benchmarks.designs import DESIGNS, INSIDE, LARGE, WITH_LIBRARY, draw
 from sidernipype.evaluation import statistics
-from sidernipype.evaluation.closed import ClosedForm, searchlight
+from sidernipype.evaluation.closed import ClosedForm, closed_test, searchlight
 from sidernipype.evaluation.crossval import cross_scores, cross_validate, mean_score
 from sidernipype.evaluation.patterns import VoxelTest
 from sidernipype.evaluation.permutations import null_scores, p_values
@@ -58,31 +58,31 @@ def prepared(name, strength, seed):
     return X, y, known, INSIDE[mask]
 
 
-def significance(X, y, known, inside, scheme, n, strength, closed_only=False):
+def significance(X, y, known, inside, scheme, n, strength):
     """The smallest p-value in each kind of place, outside the effect and inside it."""
     fold, found, first = fold_of(X, y, **known), {}, np.array([True, False])
     repeats, target = scheme.draw(fold), fold.take(fold.target)
-    voxels, closed = X[target.rows].astype(np.float32), ClosedForm(target, None, n, scheme.seed)
+    voxels, parts = X[target.rows].astype(np.float32), np.array_split(X, 2, axis=1)
+    if not strength:
+        observed = cross_scores(fold, SIDER, repeats)[0]
+        found["score"] = p_values(observed, null_scores(fold, SIDER, scheme, 0, n))
+    test = VoxelTest(target, n, scheme.seed)
+    places = {"voxel": (test.p_values([test(voxels)]).min(axis=1), inside)}
+
+    regions = [replace(fold_of(part, y, **known | {"library": None}), prior=None) for part in parts]
+    null = np.max([null_scores(region, SIDER, scheme, 0, n) for region in regions], axis=0)
+    observed = [cross_scores(own, SIDER, repeats)[0] for own in regions]
+    places["region"] = p_values(observed, null), first
+
+    closed = ClosedForm(fold, None, n, scheme.seed)
+    drawn = np.vstack(
+        [closed.statistics(closed.fit(own @ own.T)) for own in map(closed.whitened, parts)]
+    )
+    places["large atlas"] = p_values(drawn[:, 0], drawn[:, 1:].max(axis=0)), first
+
     spheres = np.arange(len(inside) // 6 * 6).reshape(-1, 6)
-    places = {
-        name: (p_values(*searchlight(closed, voxels, [members])[1:]), inside[members].any(axis=1))
-        for name, members in (("sphere", spheres), ("large atlas", spheres.reshape(2, -1)))
-    }
-    if not closed_only:
-        if not strength:
-            observed = cross_scores(fold, SIDER, repeats)[0]
-            found["score"] = p_values(observed, null_scores(fold, SIDER, scheme, 0, n))
-        regions = [
-            replace(fold_of(part, y, **known | {"library": None}), prior=None)
-            for part in np.array_split(X, 2, axis=1)
-        ]
-        null = np.max([null_scores(region, SIDER, scheme, 0, n) for region in regions], axis=0)
-        places["region"] = (
-            p_values([cross_scores(own, SIDER, repeats)[0] for own in regions], null),
-            first,
-        )
-        test = VoxelTest(target, n, scheme.seed)
-        places["voxel"] = test.p_values([test(voxels)]).min(axis=1), inside
+    tested = searchlight(ClosedForm(target, None, n, scheme.seed), voxels, [spheres])[1:]
+    places["sphere"] = p_values(*tested), inside[spheres].any(axis=1)
     for place, (p, planted) in places.items():
         found[place] = p[~planted].min() if strength else p.min()
         found[f"{place} found"] = p[planted].min() if strength else np.nan
@@ -143,29 +143,29 @@ def study(name, strength, seed, n_permutations=99, repeats=3):
     return found | accuracy(X, y, known, Scheme(5, repeats, seed), strength > 0)
 
 
-def closed_study(name, strength, seed):
-    return significance(*prepared(name, strength, seed), Scheme(5, 1, seed), 99, strength, True)
+def both_tests(name, strength, seed):
+    """The p-value of all voxels in closed form; and with an effect, that of `sider` on the default folds."""
+    X, y, known, _ = prepared(name, strength, seed)
+    fold, scheme = fold_of(X, y, **known), Scheme(seed=seed)
+    found = {"closed form": p_values(*closed_test(fold, 99, seed))}
+    if strength:
+        observed = cross_scores(fold, SIDER, scheme.draw(fold))[0]
+        found["sider"] = p_values(observed, null_scores(fold, SIDER, scheme, 0, 99))
+    return found
 
 
 def closed_form(designs, n_studies):
     rows = {}
     for name in designs:
-        none, weak, strong = (
-            100
-            * (
-                pd.DataFrame(in_parallel(partial(closed_study, name, own), range(n_studies)))
-                <= 0.05
-            ).mean()
-            for own in range(3)
+        none, weak = (
+            pd.DataFrame(in_parallel(partial(both_tests, name, own), range(n))) <= 0.05
+            for own, n in ((0, 5 * n_studies), (1, n_studies))
         )
         rows[name] = {
-            own: f"{none[own]:.1f} / {max(weak[own], strong[own]):.1f}" for own in PLACES[2:]
+            "false positives": none["closed form"].mean(),
+            **weak.mean().add_prefix("power of "),
         }
-        rows[name] |= {
-            key: f"{weak[key]:.0f} / {strong[key]:.0f}"
-            for key in (f"{own} found" for own in PLACES[2:])
-        }
-    show("In closed form, %", pd.DataFrame(rows).T.rename_axis("design"))
+    show("The closed form beside sider, %", 100 * pd.DataFrame(rows).T.rename_axis("design"))
 
 
 def covers(studies, value, low, high):
@@ -216,20 +216,20 @@ def report(table):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=200)
-    parser.add_argument("--designs", nargs="+", choices=DESIGNS, default=list(DESIGNS))
+    parser.add_argument("--designs", nargs="+", choices=DESIGNS)
     parser.add_argument("--save", type=Path, help="a file for every study's results")
     parser.add_argument(
-        "--closed-form", action="store_true", help="only spheres and large atlases, which is quick"
+        "--closed-form", action="store_true", help="compare its test with that of sider"
     )
     arguments = parser.parse_args()
     if arguments.closed_form:
-        closed_form(arguments.designs, arguments.studies)
+        closed_form(arguments.designs or DESIGNS, arguments.studies)
         return
     studies = {
         (name, label): pd.DataFrame(
             in_parallel(partial(study, name, strength), range(arguments.studies))
         )
-        for name in arguments.designs
+        for name in arguments.designs or [name for name in DESIGNS if name not in LARGE]
         for strength, label in enumerate(STRENGTHS)
     }
     if arguments.save:

@@ -15,6 +15,8 @@ PATTERNS = np.random.default_rng(0).normal(size=(2, N_VOXELS))
 DESIGNS = {}
 #: This design is also given a library, of four other studies like it.
 WITH_LIBRARY = "smooth noise, with a library"
+#: These are slow, and serve only to compare the closed form with `sider`.
+LARGE = ("12 conditions", "100 people")
 
 
 @dataclass
@@ -216,6 +218,18 @@ def larger(rng):
     study = within()
     study.scale = 1 + 7 * (study.people[:, None] == 6)
     return study
+
+
+@design(LARGE[0], 0.9)
+def many_conditions(rng):
+    study = within(8, 1, 12)
+    study.signal = one_hot(study.labels)
+    return study
+
+
+@design(LARGE[1], 0.15)
+def many_people(rng):
+    return within(100)
 
 
 def draw(name, rng, strength):

@@ -28,7 +28,13 @@ from sidernipype.evaluation.permutations import null_scores, p_values
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.splitters import Scheme
 from sidernipype.evaluation.statistics import FORCED_CHOICE
-from sidernipype.evaluation.transfer import Transfer, agreement_p, cross_decode
+from sidernipype.evaluation.transfer import (
+    Transfer,
+    agreement_p,
+    cross_decode,
+    ridge_decode,
+    ridge_outputs,
+)
 from sidernipype.evaluation.within import Within
 from sidernipype.images.model import Model
 from sidernipype.learning.arrays import codes_of, one_hot
@@ -51,7 +57,9 @@ def with_interval(fold, decisions, p, kind="balanced_accuracy", fitted=True):
     return {"value": score.value, "low": low, "high": high, "p": p(score.value)}
 
 
-def transfer(rng, effect, own=(0, 0), same_people=True, individual=0.0, patients=False):
+def transfer(
+    rng, effect, own=(0, 0), same_people=True, individual=0.0, patients=False, closed=False
+):
     """own: the strength of an effect that only the tested, or only the training experiment has."""
     side, person, y = crossed(2, 32, 1) if patients else crossed(2, 16, 2)
     y, people = person % 2 if patients else y, person if same_people else person + 32 * side
@@ -62,14 +70,12 @@ def transfer(rng, effect, own=(0, 0), same_people=True, individual=0.0, patients
     X = noise(rng, len(y)) + noise(rng, 64)[people] + 3 * noise(rng, 2)[side]
     X += y[:, None] * (patterns + individual * noise(rng, 64)[people])
     fold = scaled(X, y, people, experiments=side, target=side == 0)
-    scheme = Transfer(5, 1, 0, None if same_people else [np.arange(32)])
-    held, kind = (
-        cross_decode(fold, SIDER, scheme),
-        "balanced_accuracy" if patients else FORCED_CHOICE,
-    )
+    scheme = Transfer() if same_people else Transfer(1, 1, 0, [np.arange(32)])
+    outputs, kind = ridge_outputs(fold), "balanced_accuracy" if patients else FORCED_CHOICE
+    held = ridge_decode(fold, outputs) if closed else cross_decode(fold, SIDER, scheme)
     null = fixed_null(fold, kind, held.decisions, N, rng.integers(1 << 30))
     return with_interval(
-        fold, held.decisions, lambda v: max(p_values(v, null), agreement_p(fold)), kind
+        fold, held.decisions, lambda v: max(p_values(v, null), agreement_p(fold, outputs)), kind
     )
 
 
@@ -137,6 +143,7 @@ def regions_within(rng, effect):
 #: Each question and design, with the size of its planted effect.
 DESIGNS = {
     "--train-on, the same people": (transfer, 0.7),
+    "--train-on, the same, in closed form": (partial(transfer, closed=True), 0.7),
     "--train-on, other people": (partial(transfer, same_people=False), 0.7),
     "--train-on, only the target has an effect": (partial(transfer, own=(3, 0)), 0.7),
     "--train-on, each has an effect of its own": (partial(transfer, own=(1.5, 1.5)), 0.7),

@@ -21,7 +21,6 @@ from helpers import (
     write_table,
 )
 from scipy import stats
-from sklearn.linear_model import Ridge
 
 from benchmarks.calibration import prepared, significance
 from sidernipype import UserError, apply_model
@@ -208,22 +207,6 @@ def test_regions_and_searchlight(tmp_path, out, refused):
     assert score(right) == pytest.approx(regions["balanced_accuracy"]["right"])
     far = save(tmp_path / "far.nii", labels, AFFINE + 500 * np.eye(4, k=3))
     assert "their space" in refused(65, tmp_path / "maps.tsv", "--atlas", far)
-
-
-def test_the_searchlight_equals_a_ridge_in_each_sphere():
-    X, y, people, _ = simulate(0, 10, 2, effect=0.5, n_voxels=20)
-    X = X - X.reshape(10, 4, -1).mean(axis=1)[people]
-    X /= X.reshape(10, 4, -1).std(axis=1)[people]  # so that all people get the same weight
-    fold, members = fold_of(X, y, people), np.array([[0, 1, 2, -1], [9, 10, 11, 12]])
-    repeats = Scheme(5, 2).draw(fold)
-    scores = searchlight(ClosedForm(fold, repeats, 0, 0), X, [members])[0]
-    for sphere, ours in zip(members, scores):
-        Z = (X - X.reshape(10, 4, -1).mean(axis=1)[people])[:, sphere[sphere >= 0]]
-        tests = [np.isin(people, held) for splits in repeats for held in splits]
-        ridge = Ridge(alpha=Z.var(axis=0).sum())
-        assert ours == pytest.approx(
-            np.mean([(ridge.fit(Z[~t], y[~t]).predict(Z[t]) > 0.5) == y[t] for t in tests])
-        )
 
 
 def test_too_few_subjects_for_significance(tmp_path, out, caplog):

@@ -1,4 +1,4 @@
-"""Many regions, conditions and permutations: the closed form, the shares of the work, limits and progress."""
+"""Many regions, conditions and permutations: the shares of the work, limits and progress."""
 
 import numpy as np
 import pandas as pd
@@ -19,48 +19,13 @@ from helpers import (
     write_maps,
     write_table,
 )
-from sklearn.linear_model import Ridge
-from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
-from sidernipype.evaluation.closed import ClosedForm, searchlight
-from sidernipype.evaluation.permutations import Relabelling, null_scores
+from sidernipype.evaluation.permutations import null_scores
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.splitters import Scheme
 from sidernipype.utils import progress
 from sidernipype.workflows.progress import Underway
 from sidernipype.workflows.run import run_level
-
-
-def test_the_closed_form_equals_a_ridge_with_each_person_left_out():
-    X, y, people, _ = simulate(0, 10, 2, effect=0.5, n_voxels=30)
-    X = X - X.reshape(10, 4, -1).mean(axis=1)[people]
-    X /= np.sqrt((X**2).reshape(10, -1).sum(axis=1))[
-        people, None
-    ]  # so that all people get the same weight
-    closed = ClosedForm(fold := fold_of(X, y, people), None, 5, 0)
-    (ours,) = closed.agreements(closed.smoothers(closed.weighed(fold.gram)[None]))
-    for labels, agreement in zip(np.c_[y, Relabelling(fold).draw(5, 0)[0]].T, ours, strict=True):
-        ridge = Ridge(alpha=X.var(axis=0).sum())
-        theirs = cross_val_predict(ridge, X, labels, groups=people, cv=LeaveOneGroupOut())
-        assert agreement == pytest.approx(np.corrcoef(theirs, labels)[0, 1], abs=1e-3)
-
-
-def test_few_voxels_give_the_same_without_a_square_matrix(monkeypatch):
-    X, y, people, runs = (own[3:] for own in simulate(0, 12, 2, k=3, effect=0.5, n_voxels=12))
-    closed = ClosedForm(fold_of(X, y, people, runs, covariates=people[:, None] * 1.0), None, 9, 0)
-    spheres = [np.array([[0, 1, 2, -1], [8, 9, 10, 11]])]
-    square = searchlight(closed, X, spheres)
-    monkeypatch.setattr("sidernipype.evaluation.closed._THIN_FROM", 0)
-    monkeypatch.delattr(ClosedForm, "smoothers")
-    assert np.concatenate(searchlight(closed, X, spheres)) == pytest.approx(
-        np.concatenate(square), abs=1e-4
-    )
-
-
-def test_the_closed_form_does_not_mask_a_middle_class():
-    X, y, people, _ = simulate(0, 20, k=3)
-    closed = ClosedForm(fold := fold_of(X + 0.6 * y[:, None], y, people), None, 0, 0)
-    assert closed.scores(closed.smoothers(closed.weighed(fold.gram)[None])) > 0.8
 
 
 def test_a_large_atlas_gives_the_same_regions_in_any_number_of_jobs(tmp_path, out, monkeypatch):
@@ -86,13 +51,18 @@ def test_a_large_atlas_gives_the_same_regions_in_any_number_of_jobs(tmp_path, ou
     assert np.array_equal(load(image_of(out, "accuracyp", "searchlight")), spheres)
 
 
-def test_a_covariate_that_goes_with_the_label_keeps_sider_itself(tmp_path):
-    noise = np.random.default_rng(0).normal(size=96)
-    write_maps(tmp_path, 24, n_runs=2, rt=noise + [2, 0] * 48, motion=noise)
+def test_a_very_large_study_gets_fewer_repeats_only_if_its_test_needs_no_folds(
+    tmp_path, out, monkeypatch
+):
+    monkeypatch.setattr("sidernipype.analysis.lineup._FULLY_REPEATED", 10)
+    write_maps(tmp_path, 12)
     lineups = (
-        analysis_of(tmp_path / "maps.tsv", covariates=name).lineup for name in ("rt", "motion")
+        analysis_of(tmp_path / "maps.tsv", method=own).lineup for own in ("sider", ["sider", "svm"])
     )
-    assert [own.has_closed_form("sider") for own in lineups] == [False, True]
+    assert [own.scheme.repeats for own in lineups] == [2, 10]
+    results = run(tmp_path / "maps.tsv", out, repeats=None, permutations=99)
+    assert score(results, column="p_value") <= 0.05
+    assert "With so many maps" in results.report.read_text()
 
 
 def test_the_repeats_shares_of_the_null_add_up():
@@ -112,7 +82,7 @@ def test_many_conditions_are_tested_in_closed_form(tmp_path, out, effect):
         write_table(table, tmp_path / "maps.tsv"), out, features="f*", repeats=None, permutations=99
     )
     assert (score(results, column="p_value") <= 0.05) == effect
-    assert "With so many conditions" in results.report.read_text()
+    assert "With so many maps or conditions" in results.report.read_text()
 
 
 def test_what_cannot_fit_is_refused_at_once(tmp_path, refused, monkeypatch):

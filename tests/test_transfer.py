@@ -25,7 +25,7 @@ from sidernipype.evaluation.fixed import fixed_null
 from sidernipype.evaluation.permutations import p_values
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.statistics import FORCED_CHOICE
-from sidernipype.evaluation.transfer import Transfer, agreement_p, cross_decode
+from sidernipype.evaluation.transfer import Transfer, agreement_p, cross_decode, ridge_outputs
 from sidernipype.interfaces import (
     CollectMaps,
     CrossDecode,
@@ -109,7 +109,7 @@ def test_a_strong_target_does_not_make_a_pattern_of_noise_significant():
         held = cross_decode(fold, Recipe("svm"), Transfer(1, 1, 0, [np.unique(people)]))
         null = fixed_null(fold, FORCED_CHOICE, held.decisions, 99, seed)
         plain.append(p_values(statistics.forced_choice(fold, held.decisions).value, null))
-        ours.append(max(plain[-1], agreement_p(fold)))
+        ours.append(max(plain[-1], agreement_p(fold, ridge_outputs(fold))))
     assert np.mean(np.less(ours, 0.05)) <= 0.1 < np.mean(np.less(plain, 0.05))
 
 
@@ -195,3 +195,17 @@ def test_voxels_are_centred_as_the_kernel_is_when_the_tested_experiment_never_tr
 def test_a_method_that_needs_a_source_names_another_method(tmp_path, refused):
     path = experiments(tmp_path, {"x": 1, "y": 1}, 4)
     assert "Use sider or svm" in refused(64, path, "--train-on", "y", "--method", "tca")
+
+
+@pytest.mark.parametrize("role", ["train_on", "source"])
+def test_a_large_atlas_is_decoded_in_closed_form_with_another_experiment(tmp_path, out, role):
+    experiments(tmp_path, {"x": 1, "y": 1})
+    labels = 1 + np.arange(np.prod(SHAPE)).reshape(SHAPE) // 14
+    options = {"atlas": save(tmp_path / "many.nii", labels), "repeats": None, role: "y"}
+    results = run(tmp_path / "maps.tsv", out, task="x", permutations=199, **options)
+    regions = read_table(next(out.glob("group/*/regions.tsv"))).astype(
+        {"region": int, "p_fwe": float}
+    )
+    found = set(regions.query("p_fwe <= 0.05")["region"])
+    assert len(found) > 6 and found <= set(labels[:3].ravel())
+    assert "In place of sider" in results.report.read_text()

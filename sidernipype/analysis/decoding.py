@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from math import ceil
 
 import numpy as np
@@ -22,18 +21,15 @@ from sidernipype.analysis.scoring import (
     unlabelled_of,
 )
 from sidernipype.config.options import Options
-from sidernipype.evaluation.closed import ClosedForm
+from sidernipype.evaluation.closed import closed_test
 from sidernipype.evaluation.crossval import HeldOut, cross_scores, cross_validate, mean_score
 from sidernipype.evaluation.permutations import Relabelling, Tested, null_scores, redraws_folds
 from sidernipype.images.matrix import Matrix
-from sidernipype.learning.fitting import through_prior
 from sidernipype.learning.fold import Fold
 from sidernipype.utils.progress import tracked
 
 #: A job of permutations has about this many fits, or in batched fits this many targets.
 _FITS_PER_JOB, _TARGETS_PER_JOB, _MOST_JOBS = 10_000, 2e7, 100
-#: With more conditions than this, repeating the read-out for each permutation would take minutes.
-_FEW_CONDITIONS = 8
 
 
 class CrossValidation(Scoring):
@@ -120,10 +116,11 @@ class CrossValidation(Scoring):
                 f"For p-values we {relabelling(analysis.design)}, {test.permutations:,} times, and refitted "
                 f"the model; the smallest reachable p was {test.smallest_p:.2g}."
             )
-            for method in filter(
-                partial(_tests_in_closed_form, analysis), analysis.lineup.requested
-            ):
-                yield f"With so many conditions, the model that was tested for {method} was {closed_form(analysis)}"
+            for method in filter(analysis.lineup.tests_in_closed_form, analysis.lineup.requested):
+                yield (
+                    f"With so many maps or conditions, the model that was tested for {method} was "
+                    + closed_form(analysis, method)
+                )
 
 
 class Permutations(Question):
@@ -145,13 +142,9 @@ class Permutations(Question):
         if not n:
             return {"null": null}
         fold, recipe = analysis.fold(matrix, method), lineup.recipe(method)
-        if _tests_in_closed_form(analysis, method):
-            fold = recipe.restrict(fold).labelled_target
-            # The library is used without any of the target's people.
-            fold = through_prior(fold, fold.prior.metric(np.empty(0, int))) if fold.prior else fold
-            closed = ClosedForm(fold, None, n, scheme.seed)
-            (agreements,) = closed.agreements(closed.smoothers(closed.weighed(fold.gram)[None]))
-            return {"null": agreements[1:] / task.n_parts, "observed": agreements[0]}
+        if analysis.lineup.tests_in_closed_form(method):
+            observed, null = closed_test(recipe.restrict(fold.take(fold.train)), n, scheme.seed)
+            return {"null": null / task.n_parts, "observed": observed}
         if _is_batched(analysis, method):  # Then each part takes some of the repeats.
             null = null_scores(fold, recipe, scheme, 0, n, task.share(scheme.repeats))
         elif (own := task.share(n)).start < own.stop:
@@ -162,7 +155,7 @@ class Permutations(Question):
     def _n_jobs(analysis: Analysis, method: str) -> int:
         recipe, scheme = analysis.lineup.recipe(method), analysis.lineup.scheme
         n = analysis.lineup.n_permutations(method)
-        if _tests_in_closed_form(analysis, method):
+        if analysis.lineup.tests_in_closed_form(method):
             return min(n, 1)
         if _is_batched(analysis, method):
             targets = analysis.design.targets.size * n * scheme.n_folds * scheme.repeats
@@ -177,7 +170,3 @@ def _is_batched(analysis: Analysis, method: str) -> bool:
     return recipe.is_batched and not redraws_folds(
         analysis.design_for(method), recipe, analysis.lineup.scheme
     )
-
-
-def _tests_in_closed_form(analysis: Analysis, method: str) -> bool:
-    return len(analysis.classes) > _FEW_CONDITIONS and analysis.lineup.has_closed_form(method)

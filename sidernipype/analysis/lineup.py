@@ -21,15 +21,15 @@ from sidernipype.evaluation.transfer import Transfer
 from sidernipype.learning.arrays import Array
 from sidernipype.learning.design import Design
 from sidernipype.learning.method import MSL_PROTOCOL
-from sidernipype.learning.nuisance import unexplained_share
 from sidernipype.learning.registry import METHODS, REFERENCES
 from sidernipype.utils.errors import DataError, UsageError, listing
 from sidernipype.utils.names import match
 
 DEFAULT_PERMUTATIONS = 1000
-_HARDLY_EXPLAINED = 0.9
 #: Up to this many maps, the folds are drawn ten times by default.
 _FULLY_REPEATED = 2500
+#: With more conditions than this, repeating the read-out for each permutation would take minutes.
+_FEW_CONDITIONS = 8
 
 
 def requested_methods(options: Options) -> list[str]:
@@ -156,16 +156,26 @@ class Lineup:
 
     def has_closed_form(self, method: str) -> bool:
         """Whether a ridge in closed form may stand in for a method: the default one, with nothing chosen for it."""
-        recipe, options, own = self.recipe(method), self.options, self.design.labelled_target
+        recipe, options = self.recipe(method), self.options
+        # Cross-decoding needs folds only for shared people, and its closed form has no threshold.
+        crosses = (
+            options.train_on
+            and self.design.shares_families
+            and self.headline != "balanced_accuracy"
+        )
         return (
-            options.question == "decode"
-            # It would lose the part of an effect within people that goes with a covariate.
-            and (own.between or unexplained_share(own, own.covariates) > _HARDLY_EXPLAINED)
+            bool(options.question == "decode" or crosses)
             and recipe.info.under(self.preset(method)).has_prior
-            and bool(recipe.restrict(self.design).target.all())
             and (recipe.params, recipe.search, options.folds, options.repeats)
             == ({}, "none", None, None)
         )
+
+    def tests_in_closed_form(self, method: str) -> bool:
+        """Whether the p-value of all voxels is the closed form's too, because refitting would take minutes."""
+        is_large = (
+            len(self.design) > _FULLY_REPEATED or (self.design.n_classes or 0) > _FEW_CONDITIONS
+        )
+        return is_large and not self.options.train_on and self.has_closed_form(method)
 
     @property
     def n_draws(self) -> int:
@@ -234,8 +244,11 @@ class Lineup:
             )
         if n - ceil(n / n_folds) < 2:
             raise DataError(f"--folds {n_folds} leaves too few {who} to train on. Use more folds.")
-        # A fit's time grows with the cube of the maps, so the largest studies get fewer repeats.
-        repeats = min(max(round(10 * (_FULLY_REPEATED / len(self.design)) ** 3), 2), 10)
+        # A fit's time grows with the cube of the maps, so the largest studies get fewer repeats. That would
+        # cost a test its power, unless the test does not use the folds.
+        repeats = 10
+        if all(map(self.tests_in_closed_form, self.requested)):
+            repeats = min(max(round(10 * (_FULLY_REPEATED / len(self.design)) ** 3), 2), 10)
         return Scheme(
             n_folds,
             1 if n_folds == n else self.options.repeats or repeats,

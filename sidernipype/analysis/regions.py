@@ -1,5 +1,6 @@
 """In which regions can the label be decoded? The whole analysis again, on the same folds, in each."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from math import ceil
@@ -8,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from sidernipype.analysis import transfer
 from sidernipype.analysis.analysis import Analysis
 from sidernipype.analysis.question import (
     FOLD_OPTIONS,
@@ -19,7 +21,7 @@ from sidernipype.analysis.question import (
     Values,
 )
 from sidernipype.analysis.registry import question_of
-from sidernipype.analysis.scoring import closed_form
+from sidernipype.analysis.scoring import RegionScore, closed_form
 from sidernipype.config.options import Options
 from sidernipype.evaluation.closed import ClosedForm
 from sidernipype.evaluation.permutations import p_values
@@ -38,10 +40,11 @@ _METHODS = (
     "The analysis was repeated in each region, on the plain kernel of its voxels, and corrected over "
     "regions with the maximum statistic. It was also repeated on all voxels but each region’s."
 )
-#: An atlas with more regions than this is decoded in closed form, as spheres are.
-_FEW_REGIONS = 20
+#: An atlas with more regions than this is decoded in closed form. Above the second number of maps, each
+#: region takes longer, and the limit falls in proportion.
+_FEW_REGIONS, _FEW_MAPS = 20, 250
 #: How many regions a job has, by whether they are in closed form.
-_PER_JOB, _MOST_JOBS = {True: 200, False: 4}, 100
+_PER_JOB, _MOST_JOBS = {True: 200, False: 4}, 32
 
 
 class _Scored(NamedTuple):
@@ -55,13 +58,18 @@ class _Scored(NamedTuple):
 
 
 class _ByMethod:
-    """The analysis itself, on the plain kernel of some voxels."""
+    """The analysis itself, on the plain kernel of some voxels. ask: as `Scoring.in_region`."""
 
-    def __init__(self, analysis: Analysis, matrix: Matrix, method: str, n: int) -> None:
+    def __init__(
+        self,
+        analysis: Analysis,
+        matrix: Matrix,
+        method: str,
+        n: int,
+        ask: Callable[..., RegionScore],
+    ) -> None:
         self.fold, self.n = replace(analysis.fold(matrix, method), prior=None), n
-        self._ask = partial(
-            question_of(analysis.options).in_region, lineup=analysis.lineup, method=method
-        )
+        self._ask = partial(ask, lineup=analysis.lineup, method=method)
 
     def whole(self) -> float:
         return self._ask(self.fold, n=0).score
@@ -82,23 +90,36 @@ class _ByMethod:
 
 class _ByClosedForm:
     def __init__(self, analysis: Analysis, matrix: Matrix, method: str, n: int) -> None:
-        fold = analysis.target_fold(matrix)
-        self.closed = ClosedForm(fold, None, n, analysis.options.random_seed)
-        self.gram = self.closed.weighed(fold.gram)
+        fold = analysis.lineup.recipe(method).restrict(analysis.fold(matrix, method))
+        self.fold = fold.take(fold.train)
+        self.closed = ClosedForm(self.fold, None, n, analysis.options.random_seed)
+        self.gram = self.closed.whitened_gram()
 
     def whole(self) -> float:
-        return self.closed.scores(self.closed.smoothers(self.gram[None]))[0]
+        return self.closed.scores(self.closed.fit(self.gram))[0]
 
     def score(self, voxels: Array, positions: Array) -> _Scored:
-        closed, weighed = self.closed, self.closed.weighing @ voxels[: len(self.gram)]
-        own = closed.smoothers((gram := weighed @ weighed.T)[None])
-        (agreements,), is_all = closed.agreements(own), np.trace(gram) > 0.999 * np.trace(self.gram)
-        without = np.nan if is_all else closed.scores(closed.smoothers((self.gram - gram)[None]))[0]
-        return _Scored(closed.scores(own)[0], agreements[0], 0, without, agreements[1:])
+        closed, whitened = self.closed, self.closed.whitened(voxels[self.fold.rows])
+        own = closed.fit(gram := whitened @ whitened.T)
+        (statistics,), is_all = closed.statistics(own), np.trace(gram) > 0.999 * np.trace(self.gram)
+        without = np.nan if is_all else closed.scores(closed.fit(self.gram - gram))[0]
+        return _Scored(closed.scores(own)[0], statistics[0], 0, without, statistics[1:])
 
 
 def _in_closed_form(analysis: Analysis, method: str, n_regions: int) -> bool:
-    return n_regions > _FEW_REGIONS and analysis.lineup.has_closed_form(method)
+    work = n_regions * max(len(analysis.maps) / _FEW_MAPS, 1)
+    return work > _FEW_REGIONS and analysis.lineup.has_closed_form(method)
+
+
+def _decoder(
+    analysis: Analysis, matrix: Matrix, method: str, n_regions: int
+) -> _ByMethod | _ByClosedForm:
+    given = analysis, matrix, method, analysis.lineup.n_permutations(method)
+    if not _in_closed_form(analysis, method, n_regions):
+        return _ByMethod(*given, question_of(analysis.options).in_region)
+    if analysis.options.train_on:
+        return _ByMethod(*given, transfer.in_closed_form)
+    return _ByClosedForm(*given)
 
 
 class Regions(Question):
@@ -119,12 +140,9 @@ class Regions(Question):
         """For a share of the regions: each one's `_Scored`, and the highest statistic under each permutation."""
         if analysis.has_features:  # Their atlas only shows where they are.
             return {}
-        regions, n = (
-            list(_regions(analysis, matrix).values()),
-            analysis.lineup.n_permutations(task.method),
-        )
-        kind = _ByClosedForm if _in_closed_form(analysis, task.method, len(regions)) else _ByMethod
-        decoder, null = kind(analysis, matrix, task.method, n), np.full(n, -np.inf)
+        regions = list(_regions(analysis, matrix).values())
+        decoder = _decoder(analysis, matrix, task.method, len(regions))
+        null = np.full(analysis.lineup.n_permutations(task.method), -np.inf)
         rows = np.full((len(own := regions[task.share(len(regions))]), 4), np.nan)
         for row, positions in zip(rows, tracked(own)):
             voxels = matrix.columns(positions, analysis.lineup.pools(task.method))
@@ -146,7 +164,7 @@ class Regions(Question):
             p = np.maximum(p, np.minimum(further * np.isfinite(scores).sum(), 1))
             if _in_closed_form(analysis, method, len(regions)):
                 answer.methods.append(
-                    f"In place of {method}, each region had {closed_form(analysis)}"
+                    f"In place of {method}, each region had {closed_form(analysis, method)}"
                 )
             table: Values = {
                 "method": method,

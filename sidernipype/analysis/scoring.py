@@ -160,13 +160,15 @@ def relabelling(design: Design) -> str:
     return in_words(steps + ["relabelled each subject’s maps at random"] * design.varies_within)
 
 
-def closed_form(analysis: Analysis) -> str:
-    """The ridge in closed form, for the methods text."""
-    folds = (
-        "on the same folds" if analysis.lineup.chosen_folds else "leaving out one subject at a time"
-    )
+def closed_form(analysis: Analysis, method: str = "") -> str:
+    """The ridge in closed form, for the methods text. method: the one that it stands in for, if any."""
+    lineup = analysis.lineup
+    folds = "on the same folds" if lineup.chosen_folds else "leaving out one subject at a time"
+    ridge = "a ridge regression that allows for the noise within runs, between runs and between subjects"
+    if analysis.options.train_on:
+        return f"{ridge}, {folds}."
+    borrows = method and lineup.has_sources and lineup.recipe(method).info.sources != "ignored"
     return (
-        "a ridge regression on the target’s maps, with their parts within runs, between runs and between "
-        f"subjects weighted by how much the label varies there, {folds}. Its test statistic was the "
-        "correlation of its held-out outputs with the labels."
+        f"{ridge}, {'helped by the sources' if borrows else 'on the target’s maps'} and {folds}. Its test "
+        "statistic was the standardised product of its held-out outputs with the labels."
     )

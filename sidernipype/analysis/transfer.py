@@ -19,8 +19,9 @@ from sidernipype.evaluation.crossval import HeldOut
 from sidernipype.evaluation.fixed import fixed_null
 from sidernipype.evaluation.permutations import Relabelling, Tested
 from sidernipype.evaluation.statistics import SCORES
-from sidernipype.evaluation.transfer import agreement_p, cross_decode
+from sidernipype.evaluation.transfer import agreement_p, cross_decode, ridge_decode, ridge_outputs
 from sidernipype.images.matrix import Matrix
+from sidernipype.learning.arrays import Array
 from sidernipype.learning.fold import Fold
 from sidernipype.learning.method import Paper
 from sidernipype.utils.names import in_words
@@ -88,10 +89,22 @@ class CrossDecoding(Scoring):
         )
 
 
-def _tested(fold: Fold, held: HeldOut, lineup: Lineup, n: int) -> RegionScore:
+def in_closed_form(fold: Fold, lineup: Lineup, method: str, n: int) -> RegionScore:
+    """As `CrossDecoding.in_region`, with one ridge regression in place of the method's folds."""
+    outputs = ridge_outputs(fold)
+    return _tested(fold, ridge_decode(fold, outputs), lineup, n, outputs)
+
+
+def _tested(
+    fold: Fold, held: HeldOut, lineup: Lineup, n: int, outputs: Array | None = None
+) -> RegionScore:
+    """outputs: the fold's `ridge_outputs`, if they are at hand."""
     design, kind = fold.labelled_target, lineup.headline
+    score = float(SCORES[kind](design, held.decisions.transpose(1, 2, 0)).mean())
+    if not n:
+        return RegionScore(score, np.empty(0))
     return RegionScore(
-        float(SCORES[kind](design, held.decisions.transpose(1, 2, 0)).mean()),
+        score,
         fixed_null(design, kind, held.decisions, n, lineup.scheme.seed),
-        agreement_p(fold) if n else 0.0,
+        agreement_p(fold, ridge_outputs(fold) if outputs is None else outputs),
     )

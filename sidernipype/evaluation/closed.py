@@ -1,32 +1,31 @@
 """A ridge regression whose held-out outputs are one matrix times the labels.
 
 That makes a cross-validation with all of its permutations about as costly as one fit. It serves the
-spheres of a searchlight, the regions of a large atlas, and the test of many conditions.
+spheres of a searchlight, the regions of a large atlas, and the test of a very large study.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
 from sklearn.utils import gen_batches
 
 from sidernipype.evaluation.permutations import Relabelling
-from sidernipype.learning.arrays import Array, Groups, dots, times
+from sidernipype.learning.arrays import Array, Groups, dots, span, square, times
+from sidernipype.learning.fitting import through_prior
 from sidernipype.learning.fold import Fold
-from sidernipype.learning.noise import noisiness
-from sidernipype.learning.nuisance import basis_of, fixed_effects, residuals
+from sidernipype.learning.kernels import Kernel
 from sidernipype.learning.scoring import Scorer
 from sidernipype.learning.solvers.ridge import left_out_errors, rows_by_size
+from sidernipype.learning.sources import lent_decisions, source_rows, trust_in
+from sidernipype.learning.whitening import Whitening
 
 #: Outputs are computed for about this many targets at a time, which then fit in the CPU's cache.
 _VALUES_AT_ONCE = 1 << 17
 #: Below this many maps, the full matrix is quicker however few the voxels are.
 _THIN_FROM = 200
-#: The covariates' slopes are free but for this share, so that the only person of a site can be left out.
-_BOUND = 1e-4
 
 
 @dataclass(frozen=True)
@@ -50,6 +49,12 @@ class _Thin:
         product += self.left @ (self.right.T @ values)
         return product
 
+    def squares(self) -> float:
+        """The sum of its squared entries."""
+        left, right = self.left, self.right
+        mixed = np.vdot(left, self.blocks @ right)
+        return (self.blocks.data**2).sum() + 2 * mixed + np.vdot(left.T @ left, right.T @ right)
+
 
 def _without_groups(factor: Array, blocks: list[Array]) -> sparse.csr_array:
     """The inverse of each group's block of I − factor · factorᵀ. blocks: the rows (groups, size) of each size."""
@@ -65,131 +70,167 @@ def _without_groups(factor: Array, blocks: list[Array]) -> sparse.csr_array:
     return sparse.csr_array((values, places))
 
 
-class ClosedForm:
-    """fold: the target's labelled maps. repeats: the people of each fold; by default one family each.
+class Fitted(NamedTuple):
+    """The fits to m sets of voxels."""
 
-    Each level of the maps is weighted by what it tells of the label, noisy people count for less, and
-    the covariates are regressed out in each fold. An output is measured from the training mean, so it
-    does not follow a fold's mix of labels, and the same folds serve every permutation.
+    #: For each repeat, m matrices (n, n) from whitened targets to held-out outputs.
+    smoothers: list[Any]
+    #: For each source, (n, c, 1) what it adds to the outputs at a trust of 1. Then m is 1.
+    gains: Sequence[Array] = ()
+
+
+class ClosedForm:
+    """fold: labelled maps, the target's first. repeats: the people of each fold; by default one family each.
+
+    Maps and labels are whitened, and the covariates are regressed out in each fold. An output is measured
+    from the training mean, so it does not follow a fold's mix of labels, and the same folds serve every
+    permutation. Sources are borrowed from as `sider` does, and need the default folds.
     """
 
     def __init__(
         self, fold: Fold, repeats: list[list[Array]] | None, n_permutations: int, seed: int
     ) -> None:
-        levels, fixed, eye = fold.levels, fixed_effects(fold), np.eye(len(fold))
-        weights = levels.emphasis(residuals(fold.targets[:, :, 0], basis_of(fixed)), fold.gram)
-        basis = basis_of(levels.weigh(fixed, weights))
-        weighing = residuals(levels.weigh(eye, weights), basis)
-        self._scale = (
-            noisiness(weighing @ fold.gram @ weighing.T, levels.by_person)[:, None] ** -0.5
-        )
-        free = basis_of(self._scale * np.c_[np.ones(len(fold)), basis])
-        #: (n, n) what maps are multiplied by, before their Gram matrix is taken.
-        self.weighing = residuals(self._scale * weighing, free).astype(np.float32)
-
-        self._free = ((1 - _BOUND) ** 0.5 * free).astype(np.float32)
-        self._explained, self._leaves_one = self._free @ self._free.T, not repeats
+        self._everyone, self._fold = fold, (target := fold.labelled_target)
+        self._whitening = Whitening(target)
+        self._sources = [(own, Whitening(_alone(fold, own))) for own in source_rows(fold)]
+        self._targets = self.whitened(fold.targets[:, :, 0])
+        self._leaves_one = not repeats
         self._groups = [
-            np.argmax([np.isin(fold.people, people) for people in folds], axis=0)
+            np.argmax([np.isin(target.people, people) for people in folds], axis=0)
             for folds in repeats or []
-        ] or [fold.families]
+        ] or [target.families]
+        unexplained = np.eye(len(target)) - self._whitening.explained
         self._centering = [
-            left_out_errors(eye - self._explained, own).astype(np.float32) for own in self._groups
+            left_out_errors(unexplained, own).astype(np.float32) for own in self._groups
         ]
-        self._fold, self._scorer = fold, Scorer(fold)
+        self._scorer = Scorer(target)
         # The first column has the true labels, and the others the permutations.
-        self._labels = np.c_[fold.labels, Relabelling(fold).draw(n_permutations, seed)[0]]
-        self._step = max(_VALUES_AT_ONCE // fold.targets.size, 16)
+        self._labels = np.c_[target.labels, Relabelling(target).draw(n_permutations, seed)[0]]
+        self._step = max(_VALUES_AT_ONCE // target.targets.size, 16)
         # With many conditions, the targets of all permutations would not fit the memory.
-        self._kept = (
-            list(self._batches())
-            if fold.targets.size * n_permutations < 100 * _VALUES_AT_ONCE
-            else None
-        )
+        is_small = target.targets.size * n_permutations < 100 * _VALUES_AT_ONCE
+        self._kept = list(self._batches()) if is_small else None
 
-    def weighed(self, gram: Array) -> Array:
-        """The Gram matrix of the maps after `weighing`."""
-        return self.weighing @ gram @ self.weighing.T
+    def whitened(self, values: Array) -> Array:
+        """(maps, ...) values, with each experiment whitened on its own."""
+        whitened = np.zeros(values.shape, np.float32)
+        for rows, whitening in [(self._everyone.target_train, self._whitening), *self._sources]:
+            whitened[span(rows)] = whitening(values[span(rows)])
+        return whitened
 
-    def _batches(self) -> Iterator[tuple[Array, Array]]:
-        """Weighted targets (n, c, P), and their deviations at unit length."""
+    def whitened_gram(self) -> Array:
+        """The Gram matrix of all voxels, once they are whitened."""
+        return self.whitened(self.whitened(self._everyone.gram).T)
+
+    def _batches(self) -> Iterator[Array]:
+        """Whitened targets (n, c, P), at unit length."""
         for part in gen_batches(self._labels.shape[1], self._step):
-            targets = replace(self._fold, labels=self._labels[:, part]).targets
-            scaled, own = (
-                self._scale[:, :, None] * values
-                for values in (targets - targets.mean(axis=0), self._fold.deviations(targets))
-            )
-            yield (
-                scaled.astype(np.float32),
-                (own / np.sqrt(dots(own, own) + 1e-30)).astype(np.float32),
-            )
+            own = self._whitening(replace(self._fold, labels=self._labels[:, part]).targets)
+            yield own / np.sqrt(dots(own, own) + 1e-30)
 
-    def smoothers(self, grams: Array) -> list[Array]:
-        """For each repeat, (m, n, n) from weighted targets to held-out outputs. grams: (m, n, n), weighed."""
-        n = grams.shape[-1]
-        sizes = n / np.maximum(np.einsum("mii->m", grams), 1e-20)
-        inverses = (grams * sizes[:, None, None]).astype(np.float32, order="C", copy=False)
-        np.einsum("mii->mi", inverses)[:] += 1
-        # LAPACK's Cholesky in single precision takes a quarter of numpy's time.
-        for own in inverses:
-            upper = lapack.spotri(lapack.spotrf(own.T)[0], overwrite_c=True)[0]
-            np.add(upper, upper.T, out=own)
-        np.einsum("mii->mi", inverses)[:] /= 2
-        inverses -= self._explained
+    def fit(self, gram: Array) -> Fitted:
+        """To one whitened Gram matrix of all maps, with the sources' help."""
+        smoothers, gains = self._smoothers(square(gram, self._everyone.target_train)[None]), []
+        for own, whitening in self._sources:
+            (inverse,) = whitening.inverses((theirs := square(gram, own))[None])
+            kernel = Kernel(gram).times(float(whitening.factors(np.trace(theirs))))
+            lent = lent_decisions(
+                kernel, self._everyone, own, inverse, inverse @ self._targets[own]
+            )
+            gains.append((lent - smoothers[0][0] @ lent)[:, :, None])
+        return Fitted(smoothers, gains)
+
+    def fit_spheres(self, members: Array) -> Fitted:
+        """To whitened voxels (m, V, n). With far fewer voxels than maps, no n × n matrix is made."""
+        _, n_voxels, n = members.shape
+        if not (self._leaves_one and n > _THIN_FROM + 2 * n_voxels):
+            return Fitted(self._smoothers(members.mT @ members))
+        blocks, free, thin = rows_by_size(self._groups[0]), self._whitening.free, []
+        centering = _without_groups(free, blocks)
+        for own in members:
+            inner = (own @ own.T).astype(float)
+            inner[np.diag_indices(n_voxels)] += 1 / self._whitening.factors(np.trace(inner))
+            # The inverse that `_smoothers` forms is I − factor · factorᵀ.
+            factor = np.c_[
+                own.T @ np.linalg.inv(np.linalg.cholesky(inner)).T.astype(np.float32), free
+            ]
+            left = (errors := _without_groups(factor, blocks)) @ factor
+            left[:, n_voxels:] -= centering @ free
+            thin.append(_Thin(centering - errors, left, factor))
+        return Fitted([thin])
+
+    def _smoothers(self, grams: Array) -> list[Array]:
+        inverses = self._whitening.inverses(grams)
         return [
             centering - left_out_errors(inverses, own)
             for centering, own in zip(self._centering, self._groups)
         ]
 
-    def smoothers_of(self, members: Array) -> list[Any]:
-        """As `smoothers`, from weighed voxels (m, V, n). With far fewer voxels than maps, no n × n matrix is made."""
-        _, n_voxels, n = members.shape
-        if not (self._leaves_one and n > _THIN_FROM + 2 * n_voxels):
-            return self.smoothers(members.mT @ members)
-        blocks, thin = rows_by_size(self._groups[0]), []
-        centering = _without_groups(self._free, blocks)
-        for own in members:
-            inner = (own @ own.T).astype(float)
-            inner[np.diag_indices(n_voxels)] += max(np.trace(inner), 1e-20) / n
-            # The inverse that `smoothers` forms is I − factor · factorᵀ.
-            factor = np.c_[
-                own.T @ np.linalg.inv(np.linalg.cholesky(inner)).T.astype(np.float32), self._free
-            ]
-            left = (errors := _without_groups(factor, blocks)) @ factor
-            left[:, n_voxels:] -= centering @ self._free
-            thin.append(_Thin(centering - errors, left, factor))
-        return [thin]
-
-    def scores(self, smoothers: list[Array]) -> Array:
+    def scores(self, fitted: Fitted) -> Array:
         """(m,) the score of the true labels."""
-        targets = self._fold.targets[:, :, 0]
-        scaled, scores = (self._scale * (targets - targets.mean(axis=0))).astype(np.float32), []
-        for own, groups in zip(smoothers, map(Groups, self._groups)):
-            outputs = np.dstack([one @ scaled for one in own])
-            decisions = outputs / self._scale[:, :, None]
+        targets, scores = self._targets[self._everyone.target_train], []
+        lent = self._lent(targets, fitted) if fitted.gains else 0
+        for own, groups in zip(fitted.smoothers, map(Groups, self._groups)):
+            outputs = np.dstack([one @ targets for one in own]) + lent
+            decisions = self._whitening.read(outputs)
             if targets.shape[1] > 1:
                 # Put each threshold halfway to the class's usual output, or a middle class would be masked.
                 # That output is measured without the labels of the fold.
-                terms = scaled[:, :, None] * (outputs + np.dstack([one.T @ scaled for one in own]))
-                products = terms.sum(axis=0) / 2 - groups.sums(terms)
-                squares = (scaled**2).sum(axis=0) - groups.sums(scaled**2) + 1e-12
+                terms = targets[:, :, None] * outputs
+                caused = targets[:, :, None] * np.dstack([one.T @ targets for one in own])
+                products = terms.sum(axis=0) - groups.sums(terms + caused)
+                squares = (targets**2).sum(axis=0) - groups.sums(targets**2) + 1e-12
                 slopes = np.maximum(products / squares[:, :, None], 0)[groups.codes]
-                decisions -= slopes * (1 - targets.mean(axis=0))[:, None] / 2
+                decisions -= slopes * (1 - self._fold.targets.mean(axis=0)) / 2
             scores.append(self._scorer(decisions[..., None])[:, 0])
         return np.mean(scores, axis=0)
 
-    def agreements(self, smoothers: list[Array]) -> Array:
-        """(m, 1 + P) the correlation of held-out outputs with the labels: the true ones, then each permutation.
+    def _lent(self, targets: Array, fitted: Fitted) -> Array:
+        """(n, c, 1) what the sources add. The trust for each family is chosen with its labels hidden."""
+        families = Groups(self._fold.families).codes
+        others = (families[:, None] != np.unique(families))[:, None]
+        hidden = targets[:, :, None] * others
+        alone = times(fitted.smoothers[0][0], hidden) * others
+        trusts = (
+            trust_in(hidden, alone, own * others, others.shape[2] - 1) for own in fitted.gains
+        )
+        return np.sum(
+            [own * trust[families, None, None] for own, trust in zip(fitted.gains, trusts)], axis=0
+        )
 
-        It is the statistic of the test. An accuracy has so few values that the best of many spheres
-        often ties with a real effect.
+    def statistics(self, fitted: Fitted) -> Array:
+        """(m, 1 + P) the test's statistic, for the true labels and then for each permutation.
+
+        It is the product of the held-out outputs with the labels, over its standard deviation under white
+        noise. An accuracy has so few values that the best of many spheres often ties with a real effect.
         """
-        mean = smoothers[0] if len(smoothers) == 1 else np.mean(smoothers, axis=0)
-        parts = []
-        for scaled, unit in self._kept or self._batches():
-            outputs = (times(smoother, scaled) for smoother in mean)
-            parts.append([dots(own, unit) / np.sqrt(dots(own, own) + 1e-30) for own in outputs])
-        return np.hstack(parts)
+        repeats = fitted.smoothers
+        mean = repeats[0] if len(repeats) == 1 else np.mean(repeats, axis=0)
+        squares = [own.squares() if isinstance(own, _Thin) else np.vdot(own, own) for own in mean]
+        length = np.linalg.norm(self._targets[self._everyone.target_train]) + 1e-30
+        gains = [own / length for own in fitted.gains]
+        return np.hstack(
+            [
+                [self._statistic(unit, *own, gains) for own in zip(mean, squares)]
+                for unit in self._kept or self._batches()
+            ]
+        )
+
+    def _statistic(self, unit: Array, smoother: Array, squares: float, gains: list[Array]) -> Array:
+        """unit: (n, c, P) targets. squares: of the smoother's entries. gains: in the targets' scale."""
+        (n, c, _), outputs = unit.shape, times(smoother, unit)
+        # Without a floor, the rounding errors of constant voxels would be scaled up to look like data.
+        variance: Any = 2 * max(squares, 1e-4) / (n**2 * c)
+        if gains:
+            trusts = (trust_in(unit, outputs, own, self._fold.n_families) for own in gains)
+            lent = np.sum([own * trust for own, trust in zip(gains, trusts)], axis=0)
+            outputs, variance = outputs + lent, variance + dots(lent, lent) / (n * c)
+        return dots(outputs, unit) / np.sqrt(variance)
+
+
+def _alone(fold: Fold, rows: Array) -> Fold:
+    """A source's maps, as if they were the target's."""
+    return replace(fold.take(rows), target=np.ones(len(rows), bool))
 
 
 def searchlight(
@@ -199,12 +240,20 @@ def searchlight(
 
     voxels: (n, V). spheres: batches (spheres, size) of voxel numbers, padded with −1.
     """
-    padded = np.pad((closed.weighing @ voxels.astype(np.float32, copy=False)).T, ((0, 1), (0, 0)))
+    padded = np.pad(closed.whitened(voxels).T, ((0, 1), (0, 0)))
     scores, observed, highest = [np.empty(0)], [np.empty(0)], np.array(-np.inf)
     for batch in spheres:
-        smoothers = closed.smoothers_of(padded[batch])
-        scores.append(closed.scores(smoothers))
-        agreements = closed.agreements(smoothers)
-        observed.append(agreements[:, 0].copy())
-        highest = np.maximum(highest, agreements[:, 1:].max(axis=0))
+        scores.append(closed.scores(fitted := closed.fit_spheres(padded[batch])))
+        statistics = closed.statistics(fitted)
+        observed.append(statistics[:, 0].copy())
+        highest = np.maximum(highest, statistics[:, 1:].max(axis=0))
     return np.concatenate(scores), np.concatenate(observed), highest
+
+
+def closed_test(fold: Fold, n_permutations: int, seed: int) -> tuple[float, Array]:
+    """The statistic of all voxels, and its value under each permutation. fold: labelled maps."""
+    if fold.prior:  # The library is used without any of the analysis's people.
+        fold = through_prior(fold, fold.prior.metric(np.empty(0, int)))
+    closed = ClosedForm(fold, None, n_permutations, seed)
+    (statistics,) = closed.statistics(closed.fit(closed.whitened_gram()))
+    return float(statistics[0]), statistics[1:]
