@@ -24,7 +24,7 @@ from helpers import (
 )
 from nilearn.image import resample_img
 from nilearn.reporting import get_clusters_table
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, map_coordinates
 
 from sidernipype import UserError, apply_model
 from sidernipype.datasets.maps import MapFile
@@ -32,7 +32,7 @@ from sidernipype.images.grids import Volume
 from sidernipype.images.mask import Mask
 from sidernipype.images.peaks import peaks
 from sidernipype.images.reading import read_map
-from sidernipype.images.resampling import sampler
+from sidernipype.images.resampling import sampler, trilinear
 
 
 @pytest.fixture
@@ -294,3 +294,11 @@ def test_our_reading_equals_nibabels_and_tests_the_checksum(tmp_path, kind, dtyp
     path.write_bytes(content)
     with pytest.raises(UserError, match="truncated or not an image"):
         read_map(MapFile(str(path)))
+
+
+@pytest.mark.parametrize("shape", [(4, 5, 3), (4, 1, 2)])
+def test_interpolation_equals_scipys_up_to_the_edge_and_beyond(shape):
+    rng = np.random.default_rng(0)
+    values, places = rng.normal(size=shape), rng.uniform(-1.5, np.add(shape, 0.5), (500, 3)).T
+    theirs = map_coordinates(values, places, order=1, mode="grid-constant")
+    assert trilinear(shape, places) @ values.ravel("F") == pytest.approx(theirs, abs=1e-5)

@@ -7,11 +7,10 @@ import numpy as np
 from fsl.data.constants import FSL_FNIRT_DISPLACEMENT_FIELD
 from fsl.data.image import Image
 from fsl.transform import fnirt, nonlinear
-from nibabel.affines import apply_affine
 from numpy.typing import NDArray as Array
-from scipy.ndimage import map_coordinates
 
 from sidernipype.images.grids import Volume
+from sidernipype.images.resampling import trilinear
 
 
 def to_standard(
@@ -23,6 +22,8 @@ def to_standard(
     """
     source, reference = Image(native), Image(standard)
     native_grid, grid = Volume.of(source.nibImage), Volume.of(reference.nibImage)
+    back = np.linalg.inv(np.loadtxt(matrix)) if matrix else np.eye(4)
+    affine = source.getAffine("fsl", "voxel") @ back
     if warp:
         field: Any = fnirt.fromFnirt(
             fnirt.readFnirt(warp, source, reference, **_intent(warp)), "fsl", "fsl"
@@ -30,22 +31,20 @@ def to_standard(
         absolute = (
             field.data if field.absolute else nonlinear.convertDeformationType(field, "absolute")
         )
-        points = absolute.reshape(-1, 3, order="F")
+        x, y, z = absolute.T
     else:
-        points = apply_affine(
-            reference.getAffine("voxel", "fsl"), grid.voxels(np.arange(grid.size))
-        )
-    back = np.linalg.inv(np.loadtxt(matrix)) if matrix else np.eye(4)
-    voxels = apply_affine(source.getAffine("fsl", "voxel") @ back, points)
+        affine = affine @ reference.getAffine("voxel", "fsl")
+        z, y, x = np.indices(grid.shape[::-1], np.float32, sparse=True)
+    rows = affine[:3].astype(np.float32)
+    voxels = np.reshape([a * x + b * y + (c * z + shift) for a, b, c, shift in rows], (3, -1))
     # FSL takes nothing from beyond the outermost voxel centres.
-    inside = ((voxels > -1e-6) & (voxels < np.array(native_grid.shape) - 1 + 1e-6)).all(axis=1)
-    voxels = voxels[inside]
+    last = np.array(native_grid.shape, np.float32)[:, None] - 1
+    inside = np.flatnonzero(((voxels > -1e-4) & (voxels < last + 1e-4)).all(axis=0))
+    interpolate = trilinear(native_grid.shape, voxels.take(inside, axis=1))
 
     def move(values: Array) -> Array:
         moved = np.zeros(grid.size, np.float32)
-        moved[inside] = map_coordinates(
-            native_grid.unravel(values), voxels.T, order=1, mode="nearest"
-        )
+        moved[inside] = interpolate @ values
         return moved
 
     return grid, move

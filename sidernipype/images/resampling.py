@@ -17,6 +17,8 @@ from sidernipype.utils.errors import DataError, listing
 from sidernipype.utils.names import tight
 
 VOXELS = "voxels"
+#: So many fit in the CPU's cache.
+_PLACES_AT_ONCE = 8192
 _HEMISPHERES = {
     "CortexLeft": "CIFTI_STRUCTURE_CORTEX_LEFT",
     "CortexRight": "CIFTI_STRUCTURE_CORTEX_RIGHT",
@@ -119,7 +121,8 @@ def _volume_sampler(
     if nearest or target.shares_lattice(source):
         numbers = _nearest_numbers(source, target, index)
         return lambda values: values[numbers - 1] * (numbers > 0)
-    matrix = _trilinear(source, target.positions(index))
+    places = nib.affines.apply_affine(np.linalg.inv(source.affine), target.positions(index))
+    matrix = trilinear(source.shape, places.round(6).T)
 
     @lru_cache(maxsize=4)
     def correction(covered: bytes) -> Array:
@@ -146,24 +149,28 @@ def _nearest_numbers(source: Volume, target: Volume, index: Array) -> Array:
     return np.asarray(image.dataobj)[tuple((voxels - voxels.min(axis=0)).T)]
 
 
-def _trilinear(source: Volume, positions: Array) -> sparse.csr_array:
-    """The matrix that interpolates the source's values at these positions, with zeros beyond its edge.
+def trilinear(shape: tuple[int, ...], places: Array) -> sparse.csr_array:
+    """The matrix that interpolates a volume's flat values at (3, n) voxel coordinates, with zeros beyond its edge.
 
     It gives what nilearn's linear resampling does, in a tenth of the time for each map.
     """
-    places = nib.affines.apply_affine(np.linalg.inv(source.affine), positions).round(6)
-    weights, columns, stride = (
-        np.ones((len(places), 1), np.float32),
-        np.zeros((len(places), 1), int),
-        1,
-    )
-    for place, size in zip(places.T[:, :, None], source.shape):
-        sides = np.floor(place).astype(int) + np.arange(2)
-        share = ((1 - np.abs(place - sides)) * (sides >= 0) * (sides < size)).astype(np.float32)
-        weights = (weights[:, None] * share[:, :, None]).reshape(len(places), -1)
-        columns = (columns[:, None] + stride * sides.clip(0, size - 1)[:, :, None]).reshape(
-            len(places), -1
+    n = places.shape[1]
+    weights, columns = np.empty((n, 8), np.float32), np.empty((n, 8), np.int32)
+    sizes, strides = np.array(shape)[:, None], np.cumprod([1, *shape[:2]])
+    corners = (strides * (sizes[:, 0] > 1)) @ np.indices((2, 2, 2)).reshape(3, -1)
+    for start in range(0, n, _PLACES_AT_ONCE):
+        part = slice(start, start + _PLACES_AT_ONCE)
+        # The first of the two nearest voxels along each axis. Beyond the edge, their weights fall to zero.
+        first = np.minimum(
+            np.maximum(places[:, part], 0).astype(np.int32),
+            np.maximum(sizes - 2, 0),
+            dtype=np.int32,
         )
-        stride *= size
-    starts = np.arange(0, weights.size + 1, 8)
-    return sparse.csr_array((weights.ravel(), columns.ravel(), starts), (len(places), source.size))
+        beyond = (places[:, part] - first).astype(np.float32)
+        shares = np.maximum(1 - np.abs([beyond, (beyond - 1)]), 0)
+        shares[1, sizes[:, 0] == 1] = 0
+        x, y, z = shares.swapaxes(0, 1)
+        np.multiply(x[:, None, None] * y[:, None], z, out=weights[part].T.reshape(2, 2, 2, -1))
+        np.add(corners[:, None], strides @ first, out=columns[part].T, casting="unsafe")
+    starts = np.arange(0, weights.size + 1, 8, dtype=np.int32)
+    return sparse.csr_array((weights.ravel(), columns.ravel(), starts), (n, np.prod(shape)))
