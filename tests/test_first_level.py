@@ -25,13 +25,14 @@ from helpers import (
     write_table,
 )
 from scipy import io, stats
+from scipy.signal import lfilter
 
 from sidernipype import UserError
 from sidernipype.analysis.plan import make_plan
 from sidernipype.cli import main
 from sidernipype.config.study import load_study
-from sidernipype.images.first_level import read_confounds
-from sidernipype.images.participant import t_to_z
+from sidernipype.images.first_level import read_confounds, z_maps
+from sidernipype.images.glm import t_to_z
 from sidernipype.images.registration import to_standard
 from sidernipype.utils.files import read_json, write_bytes, write_json
 
@@ -268,6 +269,27 @@ def test_z_maps_equal_nilearns(preprocessed, out):
         np.testing.assert_allclose(
             load(made[name]), model.compute_contrast(condition).get_fdata(), atol=1e-4
         )
+
+
+def test_a_run_without_a_mask_and_with_slow_noise_equals_nilearns(tmp_path):
+    from nilearn.glm.first_level import FirstLevelModel
+
+    noise = lfilter([1], [1, -0.5], np.random.default_rng(0).normal(size=(14, 14, 14, 60)))
+    bold = noise + 100 * np.pad(np.ones((10, 10, 10)), 2)[..., None]
+    bold[7, 7, 7] = 100
+    events = pd.DataFrame(
+        {"onset": np.arange(6) * 15.0, "duration": 1.0, "trial_type": list("abcdef")}
+    )
+    files = {
+        "bold": save(tmp_path / "bold.nii.gz", bold),
+        "events": write_table(events, tmp_path / "events.tsv"),
+    }
+    settings = {"t_r": 2, "slice_time_ref": 0, "per_trial": True, "smoothing_fwhm": None}
+    ((grid, ours),) = z_maps({role: str(path) for role, path in files.items()}, settings, [[3]])
+    theirs = FirstLevelModel(t_r=2).fit(files["bold"], events).compute_contrast("d").get_fdata()
+    theirs[7, 7, 7] = 0  # A constant voxel has no data.
+    assert np.count_nonzero(theirs) > 100
+    np.testing.assert_allclose(grid.unravel(ours), theirs, atol=1e-3)
 
 
 @pytest.mark.slow

@@ -5,16 +5,22 @@ import warnings
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
-import nibabel as nib
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray as Array
 
 from sidernipype.datasets.cells import as_numbers
 from sidernipype.datasets.readers.fmriprep import read_events
 from sidernipype.datasets.tables import column_key, read_table
 from sidernipype.datasets.tidying import unify_spellings
+from sidernipype.images.atlases import read_mask
+from sidernipype.images.formats import opened
+from sidernipype.images.glm import z_values
+from sidernipype.images.grids import Grid
+from sidernipype.images.reading import finite
 from sidernipype.utils.errors import DataError, listing
 
 MOTION = ["trans_x", "trans_y", "trans_z", "rot_x", "rot_y", "rot_z"]
@@ -60,36 +66,59 @@ def read_confounds(path: str, patterns: list[str], n_volumes: int) -> pd.DataFra
 
 def z_maps(
     files: dict[str, str], settings: dict[str, Any], items: list[list[int]]
-) -> Iterator[Any]:
-    """One image for each item: the numbers of the trials that share a regressor."""
-    from nilearn.glm.first_level import FirstLevelModel
-
-    bold: Any = nib.load(files["bold"])
+) -> Iterator[tuple[Grid, Array]]:
+    """One map for each item: the numbers of the trials that share a regressor."""
     events = read_events(files["events"], settings.get("names", ()))
     own = pd.Series(events.index)
     types = own if settings["per_trial"] else unify_spellings(events["trial_type"], own)
     # Rename the trial types, so that none has the name of a confound.
     events["trial_type"] = [f"type{code:05}" for code in pd.factorize(types)[0]]
+    grid, inside, series = _masked_run(files, settings["smoothing_fwhm"])
+    design = _design(files, settings, events, len(series))
+    columns = [design.columns.get_loc(events["trial_type"][trials[0]]) for trials in items]
+    for column, z in zip(columns, z_values(series, design.to_numpy(), columns)):
+        values = np.zeros(grid.size)
+        # Trials after the last volume leave an empty regressor, and so an empty map.
+        values[inside] = z * (np.ptp(design.to_numpy()[:, column]) >= 1e-6)
+        yield grid, values
+
+
+def _design(
+    files: dict[str, str], settings: dict[str, Any], events: pd.DataFrame, n_volumes: int
+) -> pd.DataFrame:
+    from nilearn.glm.first_level import make_first_level_design_matrix
+
     confounds = None
     if "confounds" in files:
-        confounds = read_confounds(files["confounds"], settings["confounds"], bold.shape[3])
-    model = FirstLevelModel(
-        t_r=settings["t_r"],
-        slice_time_ref=settings["slice_time_ref"],
-        smoothing_fwhm=settings["smoothing_fwhm"] or None,
-        mask_img=files.get("mask"),
-    )
+        confounds = read_confounds(files["confounds"], settings["confounds"], n_volumes)
+    times = (np.arange(n_volumes) + settings["slice_time_ref"]) * settings["t_r"]
     with warnings.catch_warnings(action="ignore"):
-        design = model.fit(bold, events, confounds).design_matrices_[0]
-    if np.linalg.matrix_rank(design) >= len(design):
+        design = make_first_level_design_matrix(times, events, add_regs=confounds)
+    if design.shape[1] >= n_volumes:
         raise DataError(
-            f"{files['bold']} has {len(design)} volumes for {design.shape[1]} regressors. "
+            f"{files['bold']} has {n_volumes} volumes for {design.shape[1]} regressors. "
             "Use fewer confounds, or drop --per-trial."
         )
-    for trials in items:
-        name = events["trial_type"][trials[0]]
-        with warnings.catch_warnings(action="ignore"):
-            image = model.compute_contrast((design.columns == name) * 1.0, output_type="z_score")
-        # Trials after the last volume leave an empty regressor, and so an empty map.
-        empty = np.ptp(design[name].to_numpy()) < 1e-6
-        yield nib.Nifti1Image(np.zeros(image.shape), image.affine) if empty else image
+    return design
+
+
+def _masked_run(files: dict[str, str], fwhm: float | None) -> tuple[Grid, Array, Array]:
+    """The run's grid, the voxels of its brain mask, and their (volumes, voxels) time series."""
+    from nilearn.image import smooth_img
+    from nilearn.masking import compute_epi_mask
+
+    with opened(files["bold"]) as run:
+        grid: Any = run.grid
+        if "mask" in files:
+            inside = np.flatnonzero(read_mask(Path(files["mask"]), grid))
+        else:
+            inside = np.flatnonzero(compute_epi_mask(files["bold"]).get_fdata().ravel("F"))
+        if not len(inside):
+            raise DataError(f"{files['bold']} has no voxel in its brain mask. Check the pair.")
+        series = np.empty((len(run.names), len(inside)), np.float32)
+        for number, row in enumerate(series):
+            values = run.read(number)
+            if fwhm:
+                values = np.asarray(smooth_img(grid.image(values), fwhm).dataobj).ravel("F")
+            row[:] = finite(values[inside])
+    return grid, inside, series

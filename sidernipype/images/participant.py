@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import nibabel as nib
-import numpy as np
 from numpy.typing import NDArray as Array
 
 from sidernipype._version import __version__
@@ -15,7 +14,8 @@ from sidernipype.datasets.jobs import Job
 from sidernipype.datasets.maps import MapFile
 from sidernipype.images.first_level import read_confounds, z_maps
 from sidernipype.images.formats import blaming, files_of
-from sidernipype.images.grids import Grid, Volume
+from sidernipype.images.glm import t_to_z
+from sidernipype.images.grids import Grid
 from sidernipype.images.reading import inspect, read_map
 from sidernipype.utils.errors import DataError, UserError
 from sidernipype.utils.files import digest, require, sidecar_of, stamp, write_json
@@ -113,13 +113,6 @@ def _remove_outdated(folder: Path, record: dict[str, Any]) -> None:
             sidecar.unlink(missing_ok=True)
 
 
-def t_to_z(t: Array, dof: float) -> Array:
-    """Through the survival function of |t|, which keeps its precision in the tails."""
-    from scipy.special import ndtri, stdtr
-
-    return np.sign(t) * -ndtri(np.maximum(stdtr(dof, -np.abs(t.astype(float))), 1e-300))
-
-
 def _feat(files: dict[str, str], settings: dict, items: list[str]) -> Iterator[tuple[Grid, Array]]:
     maps = (read_map(MapFile(files[item])) for item in items)
     if "standard" not in files:
@@ -138,11 +131,4 @@ def _spm(files: dict[str, str], settings: dict, items: list[str]) -> Iterator[tu
         yield grid, t_to_z(values, settings["dof"]) if item.startswith("spmT") else values
 
 
-def _glm(
-    files: dict[str, str], settings: dict, items: list[list[int]]
-) -> Iterator[tuple[Grid, Array]]:
-    for image in z_maps(files, settings, items):
-        yield Volume.of(image), np.nan_to_num(image.get_fdata()).ravel(order="F")
-
-
-_MAKERS: dict[str, Any] = {"feat": _feat, "spm": _spm, "glm": _glm}
+_MAKERS: dict[str, Any] = {"feat": _feat, "spm": _spm, "glm": z_maps}
