@@ -23,6 +23,7 @@ from helpers import (
 from scipy import stats
 
 from benchmarks.calibration import prepared, significance
+from benchmarks.questions import one_study
 from sidernipype import UserError, apply_model
 from sidernipype.cli import apply
 from sidernipype.evaluation import statistics
@@ -332,3 +333,11 @@ def test_applying_a_shared_model(demo, tmp_path, capsys):
     (tmp_path / "ours.json").write_text(json.dumps(sidecar | {"FormatVersion": 2}))
     with pytest.raises(UserError, match="format 2"):
         apply_model(model, list(maps["path"]))
+
+
+@pytest.mark.parametrize(
+    "design", ["--folds site, patients", "--weights, pairs", "--weights, patients"]
+)
+def test_the_other_questions_find_nothing_in_noise(design):
+    p = np.array([one_study(design, 0, seed)["p"] for seed in range(40)])
+    assert np.mean(p <= 0.05) <= 0.15 and 0.4 < p.mean() < 0.7
