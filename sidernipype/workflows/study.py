@@ -156,8 +156,8 @@ def build_workflow(plan: Plan, output_dir: Path, budget: Budget, name: str) -> W
 
 
 def _run_bytes(job: Job) -> int:
-    """A GLM holds a few double-precision copies of its run."""
-    return 12 * Path(job.files["bold"]).stat().st_size if "bold" in job.files else 0
+    """A GLM holds its run in single precision, which may take several times the compressed file's bytes."""
+    return 8 * Path(job.files["bold"]).stat().st_size if "bold" in job.files else 0
 
 
 def _list_maps(workflow: Workflow, plan: Plan, made: Any) -> Workflow:
