@@ -84,7 +84,8 @@ def test_blocks_of_a_penalised_kernel_equal_those_of_the_formula():
     rows, columns, choice = np.array([7, 1, 2]), np.arange(3, 7), np.array([4, 4, 0])
     part, vectors = whole[np.ix_(rows, columns)], values[:, 0].T
     assert kernel.block(rows, columns) == pytest.approx(part)
-    assert kernel.product(rows, columns, values) == pytest.approx(np.tensordot(part, values, 1))
+    for own in (values, values[:, 0, :2]):
+        assert kernel.product(rows, columns, own) == pytest.approx(np.tensordot(part, own, 1))
     assert kernel.paired(rows, columns, vectors, choice) == pytest.approx(
         np.diag(part @ vectors[choice].T)
     )

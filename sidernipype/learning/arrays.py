@@ -75,7 +75,7 @@ def group_means(values: Array, groups: Array) -> Array:
 
 def span(positions: Array) -> Array | slice:
     """Neighbouring positions as a slice, which gives a view in place of a copy."""
-    if len(positions) and (np.diff(positions) == 1).all():
+    if len(positions) and (positions[1:] - positions[:-1] == 1).all():
         return slice(positions[0], positions[-1] + 1)
     return positions
 

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from scipy import sparse
 
-from sidernipype.learning.arrays import Array, block, one_hot, span
+from sidernipype.learning.arrays import Array, block, one_hot, span, times
 from sidernipype.learning.fold import Fold
 from sidernipype.learning.solvers.algebra import solve_triangular
 
@@ -79,13 +79,15 @@ class Kernel:
         return np.multiply(np.subtract(own, lost, out=lost), self.factor, out=lost)
 
     def product(self, rows: Array, columns: Array, values: Array) -> Array:
-        """That block times values (columns, ...)."""
-        flat = values.reshape(len(values), -1)
-        own = block(self.gram, rows, columns) @ flat
+        """That block times values (columns, ...). For few values, the block itself is not made."""
+        if self.removed is not None and values[0].size > min(len(rows), len(columns)):
+            return times(self.block(rows, columns), values)
+        own = times(block(self.gram, rows, columns), values)
         if self.removed is not None:
-            left, right = self.removed[:, span(rows)], self.removed[:, span(columns)]
-            own -= np.linalg.multi_dot([left.T, right, flat])
-        return self.factor * own.reshape(len(rows), *values.shape[1:])
+            own -= times(
+                self.removed[:, span(rows)].T, times(self.removed[:, span(columns)], values)
+            )
+        return self.factor * own
 
     def paired(self, rows: Array, columns: Array, vectors: Array, choice: Array) -> Array:
         """Each row of that block times one of the vectors (any, columns): the one that `choice` names."""
