@@ -28,6 +28,8 @@ from sidernipype.learning.probabilities import probabilities
 STRENGTHS = ("none", "weak", "strong")
 PLACES = ("voxel", "region", "large atlas", "sphere")
 SIDER = Recipe("sider")
+#: Which of the two regions holds the effect.
+FIRST_HALF = np.array([True, False])
 
 
 @cache
@@ -58,35 +60,47 @@ def prepared(name, strength, seed):
     return X, y, known, INSIDE[mask]
 
 
-def significance(X, y, known, inside, scheme, n, strength):
-    """The smallest p-value in each kind of place, outside the effect and inside it."""
-    fold, found, first = fold_of(X, y, **known), {}, np.array([True, False])
-    repeats, target = scheme.draw(fold), fold.take(fold.target)
-    voxels, parts = X[target.rows].astype(np.float32), np.array_split(X, 2, axis=1)
-    if not strength:
-        observed = cross_scores(fold, SIDER, repeats)[0]
-        found["score"] = p_values(observed, null_scores(fold, SIDER, scheme, 0, n))
-    test = VoxelTest(target, n, scheme.seed)
-    places = {"voxel": (test.p_values([test(voxels)]).min(axis=1), inside)}
-
-    regions = [replace(fold_of(part, y, **known | {"library": None}), prior=None) for part in parts]
-    null = np.max([null_scores(region, SIDER, scheme, 0, n) for region in regions], axis=0)
-    observed = [cross_scores(own, SIDER, repeats)[0] for own in regions]
-    places["region"] = p_values(observed, null), first
-
-    closed = ClosedForm(fold, None, n, scheme.seed)
-    drawn = np.vstack(
-        [closed.statistics(closed.fit(own @ own.T)) for own in map(closed.whitened, parts)]
-    )
-    places["large atlas"] = p_values(drawn[:, 0], drawn[:, 1:].max(axis=0)), first
-
-    spheres = np.arange(len(inside) // 6 * 6).reshape(-1, 6)
-    tested = searchlight(ClosedForm(target, None, n, scheme.seed), voxels, [spheres])[1:]
-    places["sphere"] = p_values(*tested), inside[spheres].any(axis=1)
+def smallest(places, strength):
+    """From each kind of place's p-values, and which of them are planted: the smallest outside and inside."""
+    found = {}
     for place, (p, planted) in places.items():
         found[place] = p[~planted].min() if strength else p.min()
         found[f"{place} found"] = p[planted].min() if strength else np.nan
     return found
+
+
+def closed_places(X, y, known, inside, n, seed):
+    fold = fold_of(X, y, **known)
+    closed, target = ClosedForm(fold, None, n, seed), fold.take(fold.target)
+    halves = map(closed.whitened, np.array_split(X, 2, axis=1))
+    drawn = np.vstack([closed.statistics(closed.fit(own @ own.T)) for own in halves])
+    spheres = np.arange(len(inside) // 6 * 6).reshape(-1, 6)
+    tested = searchlight(ClosedForm(target, None, n, seed), X[target.rows], [spheres])[1:]
+    return {
+        "large atlas": (p_values(drawn[:, 0], drawn[:, 1:].max(axis=0)), FIRST_HALF),
+        "sphere": (p_values(*tested), inside[spheres].any(axis=1)),
+    }
+
+
+def significance(X, y, known, inside, scheme, n, strength):
+    """The p-value of the score, and `smallest` in each kind of place."""
+    fold, found = fold_of(X, y, **known), {}
+    repeats, target = scheme.draw(fold), fold.take(fold.target)
+    if not strength:
+        observed = cross_scores(fold, SIDER, repeats)[0]
+        found["score"] = p_values(observed, null_scores(fold, SIDER, scheme, 0, n))
+    regions = [
+        replace(fold_of(half, y, **known | {"library": None}), prior=None)
+        for half in np.array_split(X, 2, axis=1)
+    ]
+    null = np.max([null_scores(region, SIDER, scheme, 0, n) for region in regions], axis=0)
+    observed = [cross_scores(own, SIDER, repeats)[0] for own in regions]
+    test, voxels = VoxelTest(target, n, scheme.seed), X[target.rows].astype(np.float32)
+    places = {
+        "voxel": (test.p_values([test(voxels)]).min(axis=1), inside),
+        "region": (p_values(observed, null), FIRST_HALF),
+    }
+    return found | smallest(places | closed_places(X, y, known, inside, n, scheme.seed), strength)
 
 
 def shrinkage_lda(X, fold, splits):
@@ -168,6 +182,31 @@ def closed_form(designs, n_studies):
     show("The closed form beside sider, %", 100 * pd.DataFrame(rows).T.rename_axis("design"))
 
 
+def closed_study(name, strength, seed):
+    return smallest(closed_places(*prepared(name, strength, seed), 99, seed), strength)
+
+
+def closed_regions(designs, n_studies):
+    rows = {}
+    for name in designs:
+        none, weak, strong = (
+            100
+            * (
+                pd.DataFrame(in_parallel(partial(closed_study, name, own), range(n_studies)))
+                <= 0.05
+            ).mean()
+            for own in range(3)
+        )
+        rows[name] = {
+            own: f"{none[own]:.1f} / {max(weak[own], strong[own]):.1f}" for own in PLACES[2:]
+        }
+        rows[name] |= {
+            key: f"{weak[key]:.0f} / {strong[key]:.0f}"
+            for key in (f"{own} found" for own in PLACES[2:])
+        }
+    show("Regions and spheres in closed form, %", pd.DataFrame(rows).T.rename_axis("design"))
+
+
 def covers(studies, value, low, high):
     mean = studies[value].mean()
     return ((studies[low] - 1e-9 <= mean) & (mean <= studies[high] + 1e-9)).mean()
@@ -219,17 +258,21 @@ def main():
     parser.add_argument("--designs", nargs="+", choices=DESIGNS)
     parser.add_argument("--save", type=Path, help="a file for every study's results")
     parser.add_argument(
-        "--closed-form", action="store_true", help="compare its test with that of sider"
+        "--closed-form",
+        action="store_true",
+        help="only the closed form, and its power beside that of sider",
     )
     arguments = parser.parse_args()
+    designs = arguments.designs or [name for name in DESIGNS if name not in LARGE]
     if arguments.closed_form:
+        closed_regions(designs, arguments.studies)
         closed_form(arguments.designs or DESIGNS, arguments.studies)
         return
     studies = {
         (name, label): pd.DataFrame(
             in_parallel(partial(study, name, strength), range(arguments.studies))
         )
-        for name in arguments.designs or [name for name in DESIGNS if name not in LARGE]
+        for name in designs
         for strength, label in enumerate(STRENGTHS)
     }
     if arguments.save:
