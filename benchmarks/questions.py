@@ -33,7 +33,6 @@ from sidernipype.evaluation.transfer import (
     agreement_p,
     cross_decode,
     ridge_decode,
-    ridge_outputs,
 )
 from sidernipype.evaluation.within import Within
 from sidernipype.images.model import Model
@@ -71,12 +70,16 @@ def transfer(
     X += y[:, None] * (patterns + individual * noise(rng, 64)[people])
     fold = scaled(X, y, people, experiments=side, target=side == 0)
     scheme = Transfer() if same_people else Transfer(1, 1, 0, [np.arange(32)])
-    outputs, kind = ridge_outputs(fold), "balanced_accuracy" if patients else FORCED_CHOICE
-    held = ridge_decode(fold, outputs) if closed else cross_decode(fold, SIDER, scheme)
-    null = fixed_null(fold, kind, held.decisions, N, rng.integers(1 << 30))
-    return with_interval(
-        fold, held.decisions, lambda v: max(p_values(v, null), agreement_p(fold, outputs)), kind
+    kind = "balanced_accuracy" if patients else FORCED_CHOICE
+    held, tested = (
+        (ridge_decode(fold), "agreement") if closed else (cross_decode(fold, SIDER, scheme), kind)
     )
+    observed = statistics.SCORES[tested](
+        fold.labelled_target, held.decisions.transpose(1, 2, 0)
+    ).mean()
+    null = fixed_null(fold, tested, held.decisions, N, rng.integers(1 << 30))
+    p = max(p_values(observed, null), agreement_p(fold))
+    return with_interval(fold, held.decisions, lambda _: p, kind)
 
 
 def within_study(
@@ -146,6 +149,10 @@ DESIGNS = {
     "--train-on, the same, in closed form": (partial(transfer, closed=True), 0.7),
     "--train-on, other people": (partial(transfer, same_people=False), 0.7),
     "--train-on, only the target has an effect": (partial(transfer, own=(3, 0)), 0.7),
+    "--train-on, only the target, in closed form": (
+        partial(transfer, own=(3, 0), closed=True),
+        0.7,
+    ),
     "--train-on, each has an effect of its own": (partial(transfer, own=(1.5, 1.5)), 0.7),
     "--train-on, individual effects in both": (partial(transfer, individual=1.5), 1.0),
     "--train-on, patients": (partial(transfer, same_people=False, patients=True), 1.0),

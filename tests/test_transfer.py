@@ -25,7 +25,7 @@ from sidernipype.evaluation.fixed import fixed_null
 from sidernipype.evaluation.permutations import p_values
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.statistics import FORCED_CHOICE
-from sidernipype.evaluation.transfer import Transfer, agreement_p, cross_decode, ridge_outputs
+from sidernipype.evaluation.transfer import Transfer, agreement_p, cross_decode
 from sidernipype.interfaces import (
     CollectMaps,
     CrossDecode,
@@ -109,7 +109,7 @@ def test_a_strong_target_does_not_make_a_pattern_of_noise_significant():
         held = cross_decode(fold, Recipe("svm"), Transfer(1, 1, 0, [np.unique(people)]))
         null = fixed_null(fold, FORCED_CHOICE, held.decisions, 99, seed)
         plain.append(p_values(statistics.forced_choice(fold, held.decisions).value, null))
-        ours.append(max(plain[-1], agreement_p(fold, ridge_outputs(fold))))
+        ours.append(max(plain[-1], agreement_p(fold)))
     assert np.mean(np.less(ours, 0.05)) <= 0.1 < np.mean(np.less(plain, 0.05))
 
 

@@ -60,9 +60,9 @@ class CrossValidation(Scoring):
 
     def in_region(self, fold: Fold, lineup: Lineup, method: str, n: int) -> RegionScore:
         recipe, scheme = lineup.recipe(method), lineup.scheme
+        score = cross_scores(fold, recipe, scheme.draw(fold))[0]
         return RegionScore(
-            cross_scores(fold, recipe, scheme.draw(fold))[0],
-            null_scores(fold, recipe, scheme, 0, n) if n else np.empty(0),
+            score, score, null_scores(fold, recipe, scheme, 0, n) if n else np.empty(0)
         )
 
     def answer(self, analysis: Analysis, matrix: Matrix, results: Results) -> Answer:

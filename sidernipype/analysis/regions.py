@@ -77,7 +77,7 @@ class _ByMethod:
     def score(self, voxels: Array, positions: Array) -> _Scored:
         whole, voxels = self.fold, voxels.astype(float)
         own = Fold.on(whole, voxels @ voxels.T, voxels.T)
-        score, null, further = self._ask(own, n=self.n)
+        score, statistic, null, further = self._ask(own, n=self.n)
         is_all = np.trace(own.all_gram) > (1 - 1e-5) * np.trace(whole.all_gram)
         others = None if whole.all_voxels is None else np.delete(whole.all_voxels, positions, 0)
         without = (
@@ -85,7 +85,7 @@ class _ByMethod:
             if is_all
             else self._ask(Fold.on(whole, whole.all_gram - own.all_gram, others), n=0).score
         )
-        return _Scored(score, score, further, without, null)
+        return _Scored(score, statistic, further, without, null)
 
 
 class _ByClosedForm:

@@ -35,7 +35,8 @@ _UNLIKE = (
 
 class RegionScore(NamedTuple):
     score: float
-    #: The scores under the permutations.
+    #: What the permutations test, and its values under them.
+    statistic: float
     null: Array
     #: The p-value of a further test that must pass too, if there is one.
     further_p: float = 0.0

@@ -19,9 +19,8 @@ from sidernipype.evaluation.crossval import HeldOut
 from sidernipype.evaluation.fixed import fixed_null
 from sidernipype.evaluation.permutations import Relabelling, Tested
 from sidernipype.evaluation.statistics import SCORES
-from sidernipype.evaluation.transfer import agreement_p, cross_decode, ridge_decode, ridge_outputs
+from sidernipype.evaluation.transfer import agreement_p, cross_decode, ridge_decode
 from sidernipype.images.matrix import Matrix
-from sidernipype.learning.arrays import Array
 from sidernipype.learning.fold import Fold
 from sidernipype.learning.method import Paper
 from sidernipype.utils.names import in_words
@@ -50,7 +49,7 @@ class CrossDecoding(Scoring):
     def run(self, analysis: Analysis, matrix: Matrix, task: Task) -> Values:
         lineup, fold = analysis.lineup, analysis.fold(matrix, task.method)
         held = cross_decode(fold, lineup.recipe(task.method), lineup.scheme)
-        score, null, least = _tested(fold, held, lineup, lineup.n_permutations(task.method))
+        score, _, null, least = _tested(fold, held, lineup, lineup.n_permutations(task.method))
         test = Tested.of(score, null, Relabelling(fold.labelled_target).n_distinct(anchored=True))
         test = test._replace(p_value=np.maximum(test.p_value, least))
         return {"held_out": vars(held), "score": score, "test": test}
@@ -91,20 +90,15 @@ class CrossDecoding(Scoring):
 
 def in_closed_form(fold: Fold, lineup: Lineup, method: str, n: int) -> RegionScore:
     """As `CrossDecoding.in_region`, with one ridge regression in place of the method's folds."""
-    outputs = ridge_outputs(fold)
-    return _tested(fold, ridge_decode(fold, outputs), lineup, n, outputs)
+    return _tested(fold, ridge_decode(fold), lineup, n, "agreement")
 
 
-def _tested(
-    fold: Fold, held: HeldOut, lineup: Lineup, n: int, outputs: Array | None = None
-) -> RegionScore:
-    """outputs: the fold's `ridge_outputs`, if they are at hand."""
-    design, kind = fold.labelled_target, lineup.headline
-    score = float(SCORES[kind](design, held.decisions.transpose(1, 2, 0)).mean())
-    if not n:
-        return RegionScore(score, np.empty(0))
-    return RegionScore(
-        score,
-        fixed_null(design, kind, held.decisions, n, lineup.scheme.seed),
-        agreement_p(fold, ridge_outputs(fold) if outputs is None else outputs),
+def _tested(fold: Fold, held: HeldOut, lineup: Lineup, n: int, kind: str = "") -> RegionScore:
+    """kind: the score that the permutations test, if it is not the headline."""
+    design, kind = fold.labelled_target, kind or lineup.headline
+    score, statistic = (
+        float(SCORES[own](design, held.decisions.transpose(1, 2, 0)).mean())
+        for own in (lineup.headline, kind)
     )
+    null = fixed_null(design, kind, held.decisions, n, lineup.scheme.seed)
+    return RegionScore(score, statistic, null, agreement_p(fold) if n else 0.0)

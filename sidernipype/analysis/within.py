@@ -66,7 +66,8 @@ class WithinSubject(Scoring):
 
     def in_region(self, fold: Fold, lineup: Lineup, method: str, n: int) -> RegionScore:
         within = Within(fold, lineup.recipe(method), *lineup.runs_apart)
-        return RegionScore(within.scores().mean(), within.null(n, lineup.scheme.seed).mean(axis=0))
+        score = within.scores().mean()
+        return RegionScore(score, score, within.null(n, lineup.scheme.seed).mean(axis=0))
 
     def answer(self, analysis: Analysis, matrix: Matrix, results: Results) -> Answer:
         ran, held = self.gathered(analysis, results)

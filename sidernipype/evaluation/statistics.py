@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import stdtr, stdtrit
 from scipy.stats import rankdata
 
-from sidernipype.learning.arrays import Array, Groups, group_codes
+from sidernipype.learning.arrays import Array, Groups, dots, group_codes
 from sidernipype.learning.design import Design
 from sidernipype.learning.nuisance import unexplained_share
 from sidernipype.learning.probabilities import by_class
@@ -125,8 +125,15 @@ def ranking(design: Design, decisions: Array) -> Estimate:
     return Estimate(float(area), np.bincount(group_codes(design.families), terms))
 
 
-#: Each score that can lead, as a function from a design and (n, c, P) decisions to (P,) values.
+def _agreements(design: Design, decisions: Array) -> Array:
+    """(P,) the correlation of the decisions' deviations with the targets'. It ties less often than an accuracy."""
+    ours, theirs = design.deviations(design.targets), design.deviations(decisions)
+    return dots(ours, theirs) / np.sqrt(dots(ours, ours) * dots(theirs, theirs) + 1e-300)
+
+
+#: Each score that can lead or be tested, as a function from a design and (n, c, P) decisions to (P,) values.
 SCORES: dict[str, Callable[[Design, Array], Array]] = {
+    "agreement": _agreements,
     **dict.fromkeys(("balanced_accuracy", "correlation"), lambda design, own: Scorer(design)(own)),
     FORCED_CHOICE: lambda design, own: np.einsum("np,n->p", *_choices(design, own)[:2]),
     "auc": _areas,
