@@ -54,7 +54,8 @@ def test_a_large_atlas_gives_the_same_regions_in_any_number_of_jobs(tmp_path, ou
 def test_a_very_large_study_gets_fewer_repeats_only_if_its_test_needs_no_folds(
     tmp_path, out, monkeypatch
 ):
-    monkeypatch.setattr("sidernipype.analysis.lineup._FULLY_REPEATED", 10)
+    for limit in ("_FULLY_REPEATED", "_FEW_MAPS"):
+        monkeypatch.setattr(f"sidernipype.analysis.lineup.{limit}", 10)
     write_maps(tmp_path, 12)
     lineups = (
         analysis_of(tmp_path / "maps.tsv", method=own).lineup for own in ("sider", ["sider", "svm"])

@@ -28,8 +28,8 @@ from sidernipype.utils.names import match
 DEFAULT_PERMUTATIONS = 1000
 #: Up to this many maps, the folds are drawn ten times by default.
 _FULLY_REPEATED = 2500
-#: With more conditions than this, repeating the read-out for each permutation would take minutes.
-_FEW_CONDITIONS = 8
+#: With more maps or conditions than these, refitting for the permutations would be most of a run.
+_FEW_MAPS, _FEW_CONDITIONS = 1000, 8
 
 
 def requested_methods(options: Options) -> list[str]:
@@ -171,10 +171,8 @@ class Lineup:
         )
 
     def tests_in_closed_form(self, method: str) -> bool:
-        """Whether the p-value of all voxels is the closed form's too, because refitting would take minutes."""
-        is_large = (
-            len(self.design) > _FULLY_REPEATED or (self.design.n_classes or 0) > _FEW_CONDITIONS
-        )
+        """Whether the p-value of all voxels is the closed form's too."""
+        is_large = len(self.design) > _FEW_MAPS or (self.design.n_classes or 0) > _FEW_CONDITIONS
         return is_large and not self.options.train_on and self.has_closed_form(method)
 
     @property
