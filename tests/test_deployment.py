@@ -209,7 +209,7 @@ def test_slurm_gives_the_local_results(slurm, demo, tmp_path):
     # The demo peaks near 350 MB, so its job asks for more than that and less than a gigabyte.
     assert 400 < int(re.search(r"MinMemoryNode=(\d+)M", mask)[1]) < 1000
     assert "CPUs/Task=2" in mask
-    assert any("JobName=permute_sider_0" in job for job in jobs)
+    assert any("JobName=permute_sider" in job for job in jobs)
 
 
 def test_subjects_become_jobs(slurm, tmp_path, out):

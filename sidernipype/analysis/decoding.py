@@ -25,6 +25,7 @@ from sidernipype.evaluation.closed import closed_test
 from sidernipype.evaluation.crossval import HeldOut, cross_scores, cross_validate, mean_score
 from sidernipype.evaluation.permutations import Relabelling, Tested, null_scores, redraws_folds
 from sidernipype.images.matrix import Matrix
+from sidernipype.learning.arrays import Array
 from sidernipype.learning.fold import Fold
 from sidernipype.utils.progress import tracked
 
@@ -36,27 +37,25 @@ class CrossValidation(Scoring):
     name, doing, options = "validate", "cross-validating {}", FOLD_OPTIONS
     answers = "decode"
 
+    def tasks(self, options: Options, methods: list[str], planned: Analysis | None) -> list[Task]:
+        counts = {own: 1 + len(_fewer_sources(planned, own)) if planned else 1 for own in methods}
+        parts = [Task(method, part, n) for method, n in counts.items() for part in range(n)]
+        return [*parts, Task("references")]
+
     def run(self, analysis: Analysis, matrix: Matrix, task: Task) -> Values:
-        """With several sources, `sider` also runs with each on its own; with a library, also with none."""
+        """The first part has the method's own predictions. All parts share those with `_fewer_sources`."""
         fold, recipe = analysis.fold(matrix, task.method), analysis.lineup.recipe(task.method)
-        scheme, sources = analysis.lineup.scheme, analysis.selection.sources
-        has_trust = recipe.info.under(fold.preset).has_prior and recipe.info.sources != "ignored"
-        kept = [analysis.maps.source.isin(["", own]).to_numpy() for own in sorted(sources)]
-        kept = kept * (has_trust and len(sources) > 1)
-        unsourced = [fold.target] * bool(
-            task.method == "sider" and sources and analysis.options.library
-        )
-        held, *others = (
-            cross_validate(own, recipe, scheme)
-            for own in tracked([fold, *map(fold.take, kept + unsourced)])
-        )
-        by_source = [own.decisions for own in others[: len(kept)]]
-        return {
-            "unsourced": vars(replace(others[-1], models=[])) if unsourced else None,
-            "held_out": vars(held),
-            "score": mean_score(fold, held.decisions),
-            "by_source": by_source,
-        }
+        variants = [(None, None), *_fewer_sources(analysis, task.method).items()]
+        values: Values = {"fewer": {}}
+        for name, kept in tracked(variants[task.part :: task.n_parts]):
+            held = cross_validate(
+                fold if kept is None else fold.take(kept), recipe, analysis.lineup.scheme
+            )
+            if name is None:
+                values |= {"held_out": vars(held), "score": mean_score(fold, held.decisions)}
+            else:
+                values["fewer"][name] = vars(replace(held, models=[]))
+        return values
 
     def in_region(self, fold: Fold, lineup: Lineup, method: str, n: int) -> RegionScore:
         recipe, scheme = lineup.recipe(method), lineup.scheme
@@ -66,7 +65,7 @@ class CrossValidation(Scoring):
         )
 
     def answer(self, analysis: Analysis, matrix: Matrix, results: Results) -> Answer:
-        ran, held = self.gathered(analysis, results)
+        held = self.gathered(analysis, results)[1]
         scores, tests = Scores(analysis, held), {}
         for method, parts in results[Permutations.name].items():
             if method in held:
@@ -75,10 +74,14 @@ class CrossValidation(Scoring):
                 observed = parts[0].get("observed", scores.value(method))
                 tests[method] = Tested.of(observed, null, read.n_distinct())
 
+        fewer = {
+            name: HeldOut(**own)
+            for part in results[self.name].get("sider", [])
+            for name, own in part["fewer"].items()
+        }
         # What sider scores with the library and without its sources.
-        own = ran.get("sider", {}).get("unsourced")
-        helped = HeldOut(**own) if own else held.get("sider" if analysis.options.library else "")
-        by_source = ran["sider"]["by_source"] if "sider" in ran else []
+        helped = fewer.pop("", held.get("sider" if analysis.options.library else ""))
+        by_source = [fewer[name].decisions for name in sorted(fewer)]
         answer = Answer(
             {"sources": scores.sources(by_source, helped)},
             asked=f"at a new {analysis.options.fold_column}"
@@ -121,6 +124,15 @@ class CrossValidation(Scoring):
                     f"With so many maps or conditions, the model that was tested for {method} was "
                     + closed_form(analysis, method)
                 )
+
+
+def _fewer_sources(analysis: Analysis, method: str) -> dict[str, Array]:
+    """The maps of `sider`'s further runs, by their one source: each of several; and with a library, none."""
+    sources = analysis.selection.sources
+    if method != "sider" or analysis.lineup.preset(method).follows_papers:
+        return {}
+    names = [*sources] * (len(sources) > 1) + [""] * bool(sources and analysis.options.library)
+    return {name: analysis.maps.source.isin(["", name]).to_numpy() for name in names}
 
 
 class Permutations(Question):

@@ -160,7 +160,7 @@ class CrossValidate(Ask):
     """Predict each of the target's labelled maps with its person held out."""
 
     question = CrossValidation()
-    input_spec = _inputs("CrossValidate", question, *METHODS)
+    input_spec = _inputs("CrossValidate", question, *METHODS, parts=True)
 
 
 class CrossDecode(Ask):

@@ -166,5 +166,5 @@ def _steps(options: Options, planned: Analysis | None) -> Iterator[tuple[Ask, st
             words = [question.name, task.method.replace("-", "_")]
             if "part" in step.inputs.trait_names():
                 step.inputs.trait_set(part=task.part, n_parts=task.n_parts)
-                words.append(str(task.part))
+                words.append(str(task.part or ""))
             yield step, "_".join(filter(None, words)), question.doing.format(task.method)
