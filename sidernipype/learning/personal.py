@@ -129,17 +129,19 @@ class Personal:
         for person in self.people:
             labels[person.rows] = times(person.centering, lent[person.rows])
             own[person.rows] = times(person.smoother, lent[person.rows])
+        everybody = _moments(labels, own, borrowed)
+        # How much each map's label adds to the borrowed outputs' products with the labels, and with themselves.
+        to_labels, to_outputs = (times(self.lender.T, values) for values in (labels, borrowed))
         for person in self.people:
-            family = families == families[person.rows[0]]
-            without, theirs = (
-                borrowed - times(self.lender[:, family], lent[family]),
-                family[: self.n],
-            )
-            everybody = _moments(labels, own, without)
-            yield (
-                borrowed[person.rows],
-                everybody - _moments(labels[theirs], own[theirs], without[theirs]),
-            )
+            family = np.flatnonzero(families == families[person.rows[0]])
+            columns, hidden, theirs = self.lender[:, family], lent[family], family[family < self.n]
+            # The family's rows of these columns are zero, because nobody borrows from their own family.
+            others = everybody - _moments(labels[theirs], own[theirs], borrowed[theirs])
+            others[2] -= (to_labels[family] * hidden).sum(axis=0)
+            others[4] -= (
+                (2 * to_outputs[family] - times(columns.T @ columns, hidden)) * hidden
+            ).sum(axis=0)
+            yield borrowed[person.rows], others
 
     def _run_offsets(self, person: _Person, test: Array, outputs: Array, trained: Array) -> Array:
         """The part of each held-out run's mean output that is taken for noise.
