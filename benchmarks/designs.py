@@ -16,7 +16,7 @@ DESIGNS = {}
 #: This design is also given a library, of four other studies like it.
 WITH_LIBRARY = "smooth noise, with a library"
 #: These are slow, and serve only to compare the closed form with `sider`.
-LARGE = ("12 conditions", "100 people")
+LARGE = ("12 conditions", "100 people", "30 noisier patients of 200, smooth noise")
 
 
 @dataclass
@@ -230,6 +230,13 @@ def many_conditions(rng):
 @design(LARGE[1], 0.15)
 def many_people(rng):
     return within(100)
+
+
+@design(LARGE[2], 0.5)
+def many_controls(rng):
+    study = between(1 * (np.arange(200) < 30), smooth=True)
+    study.scale = 1 + 0.8 * study.labels[:, None]
+    return study
 
 
 def draw(name, rng, strength):

@@ -43,6 +43,14 @@ def test_the_statistic_has_one_scale_whatever_the_number_of_voxels():
     assert spreads == pytest.approx([1, 1], abs=0.2)
 
 
+def test_a_small_and_noisier_group_is_no_effect():
+    y, p = 1 * (np.arange(100) < 12), []
+    for seed in range(150):
+        X = np.random.default_rng(seed).normal(size=(100, 10)) * (1 + 0.8 * y[:, None])
+        p.append(p_values(*closed_test(fold_of(X, y, np.arange(100)), 39, seed)))
+    assert np.mean(np.less_equal(p, 0.05)) < 0.1
+
+
 def test_the_searchlight_equals_a_ridge_in_each_sphere():
     X, y, people, fold, ridge = evenly_noisy(20)
     members, repeats = np.array([[0, 1, 2, -1], [9, 10, 11, 12]]), Scheme(5, 2).draw(fold)

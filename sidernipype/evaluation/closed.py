@@ -49,11 +49,10 @@ class _Thin:
         product += self.left @ (self.right.T @ values)
         return product
 
-    def squares(self) -> float:
-        """The sum of its squared entries."""
-        left, right = self.left, self.right
-        mixed = np.vdot(left, self.blocks @ right)
-        return (self.blocks.data**2).sum() + 2 * mixed + np.vdot(left.T @ left, right.T @ right)
+    def row_squares(self) -> Array:
+        """(n,) the sum of each row's squared entries."""
+        crossed = 2 * (self.blocks @ self.right) + self.left @ (self.right.T @ self.right)
+        return self.blocks.power(2).sum(axis=1) + np.vecdot(self.left, crossed)
 
 
 def _without_groups(factor: Array, blocks: list[Array]) -> sparse.csr_array:
@@ -201,31 +200,36 @@ class ClosedForm:
     def statistics(self, fitted: Fitted) -> Array:
         """(m, 1 + P) the test's statistic, for the true labels and then for each permutation.
 
-        It is the product of the held-out outputs with the labels, over its standard deviation under white
-        noise. An accuracy has so few values that the best of many spheres often ties with a real effect.
+        It is the product of the held-out outputs with the labels, over its standard error. An accuracy has
+        so few values that the best of many spheres often ties with a real effect.
         """
-        repeats = fitted.smoothers
+        repeats, parts = fitted.smoothers, []
         mean = repeats[0] if len(repeats) == 1 else np.mean(repeats, axis=0)
-        squares = [own.squares() if isinstance(own, _Thin) else np.vdot(own, own) for own in mean]
+        # A noisy map has a large row, and makes the product vary more if its label is far from the mean.
+        # Without this, a small and noisier group would pass for an effect. The floor keeps the rounding
+        # errors of constant voxels from being scaled up to look like data.
+        rows = np.maximum([_row_squares(own) for own in mean], 1e-6)
         length = np.linalg.norm(self._targets[self._everyone.target_train]) + 1e-30
         gains = [own / length for own in fitted.gains]
-        return np.hstack(
-            [
-                [self._statistic(unit, *own, gains) for own in zip(mean, squares)]
-                for unit in self._kept or self._batches()
-            ]
-        )
+        for unit in self._kept or self._batches():
+            variances = 2 * (times(rows, unit**2) ** 2).sum(axis=1) / rows.sum(axis=1)[:, None]
+            parts.append([self._statistic(unit, *own, gains) for own in zip(mean, variances)])
+        return np.hstack(parts)
 
-    def _statistic(self, unit: Array, smoother: Array, squares: float, gains: list[Array]) -> Array:
-        """unit: (n, c, P) targets. squares: of the smoother's entries. gains: in the targets' scale."""
-        (n, c, _), outputs = unit.shape, times(smoother, unit)
-        # Without a floor, the rounding errors of constant voxels would be scaled up to look like data.
-        variance: Any = 2 * max(squares, 1e-4) / (n**2 * c)
+    def _statistic(
+        self, unit: Array, smoother: Array, variance: Array, gains: list[Array]
+    ) -> Array:
+        """unit: (n, c, P) targets. variance: (P,) of the product without sources. gains: in the targets' scale."""
+        outputs = times(smoother, unit)
         if gains:
             trusts = (trust_in(unit, outputs, own, self._fold.n_families) for own in gains)
             lent = np.sum([own * trust for own, trust in zip(gains, trusts)], axis=0)
-            outputs, variance = outputs + lent, variance + dots(lent, lent) / (n * c)
-        return dots(outputs, unit) / np.sqrt(variance)
+            outputs, variance = outputs + lent, variance + dots(unit**2, lent**2)
+        return dots(outputs, unit) / np.sqrt(variance + 1e-30)
+
+
+def _row_squares(smoother: Array | _Thin) -> Array:
+    return smoother.row_squares() if isinstance(smoother, _Thin) else np.vecdot(smoother, smoother)
 
 
 def _alone(fold: Fold, rows: Array) -> Fold:
