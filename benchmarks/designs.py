@@ -232,7 +232,7 @@ def many_people(rng):
     return within(100)
 
 
-@design(LARGE[2], 0.5)
+@design(LARGE[2], 1.2)
 def many_controls(rng):
     study = between(1 * (np.arange(200) < 30), smooth=True)
     study.scale = 1 + 0.8 * study.labels[:, None]

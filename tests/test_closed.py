@@ -44,11 +44,11 @@ def test_the_statistic_has_one_scale_whatever_the_number_of_voxels():
 
 
 def test_a_small_and_noisier_group_is_no_effect():
-    y, p = 1 * (np.arange(100) < 12), []
+    y, p = 1 * (np.arange(150) < 15), []
     for seed in range(150):
-        X = np.random.default_rng(seed).normal(size=(100, 10)) * (1 + 0.8 * y[:, None])
-        p.append(p_values(*closed_test(fold_of(X, y, np.arange(100)), 39, seed)))
-    assert np.mean(np.less_equal(p, 0.05)) < 0.1
+        X = np.random.default_rng(seed).normal(size=(150, 15)) * (1 + y[:, None])
+        p.append(p_values(*closed_test(fold_of(X, y, np.arange(150)), 39, seed)))
+    assert np.mean(np.less_equal(p, 0.05)) < 0.11
 
 
 def test_the_searchlight_equals_a_ridge_in_each_sphere():

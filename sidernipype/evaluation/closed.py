@@ -205,14 +205,16 @@ class ClosedForm:
         """
         repeats, parts = fitted.smoothers, []
         mean = repeats[0] if len(repeats) == 1 else np.mean(repeats, axis=0)
-        # A noisy map has a large row, and makes the product vary more if its label is far from the mean.
-        # Without this, a small and noisier group would pass for an effect. The floor keeps the rounding
+        # A noisy map has a large row and column, and makes the product vary more if its label is far from the
+        # mean. Without this, a small and noisier group would pass for an effect. The floor keeps the rounding
         # errors of constant voxels from being scaled up to look like data.
         rows = np.maximum([_row_squares(own) for own in mean], 1e-6)
+        columns = np.maximum([_row_squares(own.T) for own in mean], 1e-6)
         length = np.linalg.norm(self._targets[self._everyone.target_train]) + 1e-30
         gains = [own / length for own in fitted.gains]
         for unit in self._kept or self._batches():
-            variances = 2 * (times(rows, unit**2) ** 2).sum(axis=1) / rows.sum(axis=1)[:, None]
+            spreads = times(rows, unit**2) * times(columns, unit**2)
+            variances = 2 * spreads.sum(axis=1) / rows.sum(axis=1)[:, None]
             parts.append([self._statistic(unit, *own, gains) for own in zip(mean, variances)])
         return np.hstack(parts)
 
@@ -229,7 +231,11 @@ class ClosedForm:
 
 
 def _row_squares(smoother: Array | _Thin) -> Array:
-    return smoother.row_squares() if isinstance(smoother, _Thin) else np.vecdot(smoother, smoother)
+    return (
+        smoother.row_squares()
+        if isinstance(smoother, _Thin)
+        else np.einsum("ij,ij->i", smoother, smoother)
+    )
 
 
 def _alone(fold: Fold, rows: Array) -> Fold:
