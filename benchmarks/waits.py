@@ -129,6 +129,7 @@ def huge(folder, data):
 def features(folder, data):
     """Each feature's whole run on coarse maps, with 80 of the target and with ten times as many."""
     atlas, rows = data / "atlases/Yeo-7.nii.gz", {}
+    many = "--atlas", data / "atlases/Schaefer400_17.nii.gz"
     for n_people in (20, 200):
         table = simulated(folder, f"coarse{n_people}", 8, n_people, THREE_EXPERIMENTS)
         maps = pd.read_csv(table, sep="\t")
@@ -142,12 +143,15 @@ def features(folder, data):
                 "--library",
                 simulated(folder, "public", 8, 40, THREE_EXPERIMENTS),
             ),
-            "--reduce": (table, "--reduce", data / "atlases/Schaefer400_17.nii.gz"),
+            "--reduce": (table, "--reduce", many[1]),
             "--train-on": (table, "--train-on", "a"),
             "--within-subject": (table, "--within-subject"),
             "--folds site": (sited, "--folds", "site"),
             "--weights": (table, "--weights", data / "signatures/cPDM.nii.gz"),
             "--atlas, 7 regions": (table, "--atlas", atlas),
+            "--atlas, 400 regions, two sources": (table, *many, "--source", "a", "b"),
+            "--atlas, 400 regions, --train-on": (table, *many, "--train-on", "a"),
+            "--atlas, 400 regions, --within-subject": (table, *many, "--within-subject"),
             "--searchlight 12": (table, "--searchlight", 12),
             "--method svm": (table, "--method", "svm"),
         }
