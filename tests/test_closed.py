@@ -9,7 +9,9 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 from sidernipype.evaluation.closed import ClosedForm, closed_test, searchlight
 from sidernipype.evaluation.permutations import Relabelling, p_values
 from sidernipype.evaluation.splitters import Scheme
+from sidernipype.learning.kernels import Kernel
 from sidernipype.learning.noise import kernel_size
+from sidernipype.learning.sources import lent_decisions
 
 
 def evenly_noisy(n_voxels):
@@ -105,3 +107,12 @@ def test_a_persons_own_source_maps_tell_nothing_of_their_target_maps():
     assert (
         np.mean(scores) == pytest.approx(0.5, abs=0.04) and np.mean(np.less_equal(p, 0.05)) < 0.11
     )
+
+
+def test_a_source_of_one_person_tells_nothing_of_that_person():
+    X, y, people, _ = simulate(0, 7, 2, n_voxels=60)
+    X += y[:, None] * np.random.default_rng(1).normal(size=(7, 60))[people % 6]
+    fold = fold_of(X, y, people % 6, experiments=people // 6)
+    own = np.flatnonzero(people == 6)
+    lent = lent_decisions(Kernel(fold.gram), fold, own, np.eye(4), fold.targets[own, :, 0])
+    assert not lent[:4].any() and lent[4:].all()

@@ -65,7 +65,10 @@ def lent_decisions(
     rows = design.target_train
     decisions = kernel.product(rows, own, coef)
     known, families = np.unique(design.families[own]), Groups(design.families[own])
-    if (has := np.isin(design.families[rows], known)).any() and len(known) > 1:
+    has = np.isin(design.families[rows], known)
+    if len(known) == 1:  # Without them, nothing of the source is left.
+        return decisions * ~has[:, None]
+    if has.any():
         theirs = np.searchsorted(known, design.families[rows]) * has
         errors = left_out_errors(inverse, families.codes, coef)
         for column, error in zip(decisions.T, errors.T):
