@@ -5,11 +5,10 @@ spheres of a searchlight, the regions of a large atlas, and the test of a very l
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 from sklearn.utils import gen_batches
 
 from sidernipype.evaluation.permutations import Relabelling
@@ -19,6 +18,7 @@ from sidernipype.learning.fold import Fold
 from sidernipype.learning.kernels import Kernel
 from sidernipype.learning.scoring import Scorer
 from sidernipype.learning.solvers.ridge import left_out_errors, rows_by_size
+from sidernipype.learning.solvers.thin import Thin, row_squares, without_groups
 from sidernipype.learning.sources import lent_decisions, source_rows, trust_in
 from sidernipype.learning.whitening import Whitening
 
@@ -26,47 +26,6 @@ from sidernipype.learning.whitening import Whitening
 _VALUES_AT_ONCE = 1 << 17
 #: Below this many maps, the full matrix is quicker however few the voxels are.
 _THIN_FROM = 200
-
-
-@dataclass(frozen=True)
-class _Thin:
-    """A matrix as blocks on its diagonal plus left · rightᵀ, which is quicker to multiply by."""
-
-    blocks: sparse.csr_array
-    left: Array
-    right: Array
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.blocks.shape
-
-    @property
-    def T(self) -> "_Thin":
-        return _Thin(self.blocks, self.right, self.left)
-
-    def __matmul__(self, values: Array) -> Array:
-        product = self.blocks @ values
-        product += self.left @ (self.right.T @ values)
-        return product
-
-    def row_squares(self) -> Array:
-        """(n,) the sum of each row's squared entries."""
-        crossed = 2 * (self.blocks @ self.right) + self.left @ (self.right.T @ self.right)
-        return self.blocks.power(2).sum(axis=1) + np.vecdot(self.left, crossed)
-
-
-def _without_groups(factor: Array, blocks: list[Array]) -> sparse.csr_array:
-    """The inverse of each group's block of I − factor · factorᵀ. blocks: the rows (groups, size) of each size."""
-    entries = []
-    for rows in blocks:
-        inverses = np.linalg.inv(
-            np.eye(rows.shape[1], dtype=factor.dtype) - factor[rows] @ factor[rows].mT
-        )
-        entries.append(
-            [own.ravel() for own in np.broadcast_arrays(inverses, rows[:, :, None], rows[:, None])]
-        )
-    values, *places = map(np.concatenate, zip(*entries))
-    return sparse.csr_array((values, places))
 
 
 class Fitted(NamedTuple):
@@ -145,7 +104,7 @@ class ClosedForm:
         if not (self._leaves_one and n > _THIN_FROM + 2 * n_voxels):
             return Fitted(self._smoothers(members.mT @ members))
         blocks, free, thin = rows_by_size(self._groups[0]), self._whitening.free, []
-        centering = _without_groups(free, blocks)
+        centering = without_groups(free, blocks)
         for own in members:
             inner = (own @ own.T).astype(float)
             inner[np.diag_indices(n_voxels)] += 1 / self._whitening.factors(np.trace(inner))
@@ -153,9 +112,9 @@ class ClosedForm:
             factor = np.c_[
                 own.T @ np.linalg.inv(np.linalg.cholesky(inner)).T.astype(np.float32), free
             ]
-            left = (errors := _without_groups(factor, blocks)) @ factor
+            left = (errors := without_groups(factor, blocks)) @ factor
             left[:, n_voxels:] -= centering @ free
-            thin.append(_Thin(centering - errors, left, factor))
+            thin.append(Thin(centering - errors, left, factor))
         return Fitted([thin])
 
     def _smoothers(self, grams: Array) -> list[Array]:
@@ -208,8 +167,8 @@ class ClosedForm:
         # A noisy map has a large row and column, and makes the product vary more if its label is far from the
         # mean. Without this, a small and noisier group would pass for an effect. The floor keeps the rounding
         # errors of constant voxels from being scaled up to look like data.
-        rows = np.maximum([_row_squares(own) for own in mean], 1e-6)
-        columns = np.maximum([_row_squares(own.T) for own in mean], 1e-6)
+        rows = np.maximum([row_squares(own) for own in mean], 1e-6)
+        columns = np.maximum([row_squares(own.T) for own in mean], 1e-6)
         length = np.linalg.norm(self._targets[self._everyone.target_train]) + 1e-30
         gains = [own / length for own in fitted.gains]
         for unit in self._kept or self._batches():
@@ -228,14 +187,6 @@ class ClosedForm:
             lent = np.sum([own * trust for own, trust in zip(gains, trusts)], axis=0)
             outputs, variance = outputs + lent, variance + dots(unit**2, lent**2)
         return dots(outputs, unit) / np.sqrt(variance + 1e-30)
-
-
-def _row_squares(smoother: Array | _Thin) -> Array:
-    return (
-        smoother.row_squares()
-        if isinstance(smoother, _Thin)
-        else np.einsum("ij,ij->i", smoother, smoother)
-    )
 
 
 def _alone(fold: Fold, rows: Array) -> Fold:
