@@ -30,7 +30,7 @@ from sidernipype.learning.fold import Fold
 from sidernipype.utils.progress import tracked
 
 #: A job of permutations has about this many fits, or in batched fits this many targets.
-_FITS_PER_JOB, _TARGETS_PER_JOB, _MOST_JOBS = 10_000, 2e7, 100
+_FITS_PER_JOB, _TARGETS_PER_JOB, _MOST_JOBS = 10_000, 4e6, 100
 
 
 class CrossValidation(Scoring):
