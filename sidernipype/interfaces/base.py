@@ -153,6 +153,9 @@ class Step(SimpleInterface):
         raise NotImplementedError
 
     def _run_interface(self, runtime: Any) -> Any:
+        # Once glibc has freed a block this large, it reuses the memory of smaller arrays. Until
+        # then it asks the system for each anew, which takes a tenth of a small run. See mallopt(3).
+        bytes(30_000_000)
         note = Path(runtime.cwd, PROGRESS_FILE)
         try:
             with (
