@@ -33,6 +33,7 @@ from sidernipype.evaluation.transfer import (
     agreement_p,
     cross_decode,
     ridge_decode,
+    ridge_outputs,
 )
 from sidernipype.evaluation.within import Within
 from sidernipype.images.model import Model
@@ -72,7 +73,9 @@ def transfer(
     scheme = Transfer() if same_people else Transfer(1, 1, 0, [np.arange(32)])
     kind = "balanced_accuracy" if patients else FORCED_CHOICE
     held, tested = (
-        (ridge_decode(fold), "agreement") if closed else (cross_decode(fold, SIDER, scheme), kind)
+        (ridge_decode(fold, ridge_outputs(fold)), "agreement")
+        if closed
+        else (cross_decode(fold, SIDER, scheme), kind)
     )
     observed = statistics.SCORES[tested](
         fold.labelled_target, held.decisions.transpose(1, 2, 0)

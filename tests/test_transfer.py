@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import (
+    BLOB,
     SHAPE,
     crossed,
     fold_of,
@@ -25,7 +26,7 @@ from sidernipype.evaluation.fixed import fixed_null
 from sidernipype.evaluation.permutations import p_values
 from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.statistics import FORCED_CHOICE
-from sidernipype.evaluation.transfer import Transfer, agreement_p, cross_decode
+from sidernipype.evaluation.transfer import Transfer, agreement_p, cross_decode, ridge_outputs
 from sidernipype.interfaces import (
     CollectMaps,
     CrossDecode,
@@ -111,6 +112,33 @@ def test_a_strong_target_does_not_make_a_pattern_of_noise_significant():
         plain.append(p_values(statistics.forced_choice(fold, held.decisions).value, null))
         ours.append(max(plain[-1], agreement_p(fold)))
     assert np.mean(np.less(ours, 0.05)) <= 0.1 < np.mean(np.less(plain, 0.05))
+
+
+def test_the_ridge_reads_no_label_of_the_person_that_it_tests():
+    (X, y, people, _), (Z, z, others, _) = simulate(1), simulate(2)
+    outputs = ridge_outputs(both_sides(np.r_[X, Z], np.r_[y, z], np.r_[people, others + 6]))
+    own = people[:, None] == others + 6
+    assert np.abs(outputs[own]).max() < 1e-6 * np.abs(outputs[~own]).mean()
+
+
+def test_a_large_atlas_finds_only_the_region_that_both_experiments_share(tmp_path, out):
+    table = crossed(16, experiment=["x", "y"], condition=["a", "b"])
+
+    def plant_in_the_target_alone(maps):
+        maps[table.eval("experiment == 'x' and condition == 'a'"), :2, :3, :2] += 2
+
+    path = write_study(
+        tmp_path, table, 2 * (table["condition"] == "a"), change=plant_in_the_target_alone
+    )
+    i, j, k = np.indices(SHAPE)
+    regions = (
+        1 + np.digitize(i, [2, 5, 7]) + 4 * np.digitize(j, [3, 5]) + 12 * np.digitize(k, [2, 4])
+    )
+    atlas = save(tmp_path / "atlas.nii", regions)
+    results = run(path, out, task="x", train_on="y", atlas=atlas, repeats=None, permutations=199)
+    found = pd.read_csv(next(out.glob("group/*/regions.tsv")), sep="\t").query("p_fwe <= 0.05")
+    assert found["region"].tolist() == np.unique(regions[BLOB]).tolist()
+    assert "In place of sider" in results.report.read_text()
 
 
 def test_a_study_file_pairs_conditions_and_regions_get_their_own_test(tmp_path, out):

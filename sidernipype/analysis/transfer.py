@@ -19,8 +19,9 @@ from sidernipype.evaluation.crossval import HeldOut
 from sidernipype.evaluation.fixed import fixed_null
 from sidernipype.evaluation.permutations import Relabelling, Tested
 from sidernipype.evaluation.statistics import SCORES
-from sidernipype.evaluation.transfer import agreement_p, cross_decode, ridge_decode
+from sidernipype.evaluation.transfer import agreement_p, cross_decode, ridge_decode, ridge_outputs
 from sidernipype.images.matrix import Matrix
+from sidernipype.learning.arrays import Array
 from sidernipype.learning.fold import Fold
 from sidernipype.learning.method import Paper
 from sidernipype.utils.names import in_words
@@ -90,15 +91,18 @@ class CrossDecoding(Scoring):
 
 def in_closed_form(fold: Fold, lineup: Lineup, method: str, n: int) -> RegionScore:
     """As `CrossDecoding.in_region`, with one ridge regression in place of the method's folds."""
-    return _tested(fold, ridge_decode(fold), lineup, n, "agreement")
+    outputs = ridge_outputs(fold)
+    return _tested(fold, ridge_decode(fold, outputs), lineup, n, outputs)
 
 
-def _tested(fold: Fold, held: HeldOut, lineup: Lineup, n: int, kind: str = "") -> RegionScore:
-    """kind: the score that the permutations test, if it is not the headline."""
-    design, kind = fold.labelled_target, kind or lineup.headline
+def _tested(
+    fold: Fold, held: HeldOut, lineup: Lineup, n: int, outputs: Array | None = None
+) -> RegionScore:
+    """outputs: the ridge's, if `held` is from them. Permutations then test its agreement with the labels."""
+    design, kind = fold.labelled_target, lineup.headline if outputs is None else "agreement"
     score, statistic = (
         float(SCORES[own](design, held.decisions.transpose(1, 2, 0)).mean())
         for own in (lineup.headline, kind)
     )
     null = fixed_null(design, kind, held.decisions, n, lineup.scheme.seed)
-    return RegionScore(score, statistic, null, agreement_p(fold) if n else 0.0)
+    return RegionScore(score, statistic, null, agreement_p(fold, outputs) if n else 0.0)

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray as Array
+from scipy import sparse
 from scipy.special import stdtr
 
 from sidernipype.evaluation.crossval import HeldOut, cross_validate
@@ -48,7 +49,7 @@ def cross_decode(everyone: Fold, recipe: Recipe, scheme: Scheme) -> HeldOut:
     )
 
 
-def _ridge_outputs(everyone: Fold) -> Array:
+def ridge_outputs(everyone: Fold) -> Array:
     """(tested, training) from labels to a ridge regression's outputs, with the tested family left out."""
     tested, trained = everyone.labelled_target, Transfer().whole(everyone).labelled_target
     gram = everyone.gram[np.ix_(~everyone.target, ~everyone.target)]
@@ -57,20 +58,21 @@ def _ridge_outputs(everyone: Fold) -> Array:
     outputs = everyone.gram[np.ix_(everyone.target_train, ~everyone.target)] @ inverse
     related = tested.families[:, None] == trained.families
     if related.any():
-        outputs -= (outputs * related) @ left_out_errors(inverse, trained.families)
+        own = sparse.csr_array((outputs[related], related.nonzero()), related.shape)
+        outputs -= own @ left_out_errors(inverse, trained.families)
     return outputs
 
 
-def ridge_decode(everyone: Fold) -> HeldOut:
-    """As `cross_decode`, by one ridge regression in place of the folds. The decisions have no threshold."""
-    decisions = _ridge_outputs(everyone) @ everyone.targets[~everyone.target[everyone.train], :, 0]
+def ridge_decode(everyone: Fold, outputs: Array) -> HeldOut:
+    """As `cross_decode`, by the `ridge_outputs` in place of the folds. The decisions have no threshold."""
+    decisions = outputs @ everyone.targets[~everyone.target[everyone.train], :, 0]
     families = everyone.labelled_target.families
     return without_covariates(
         everyone, HeldOut.once(families, decisions, decisions, has_threshold=False)
     )
 
 
-def agreement_p(everyone: Fold) -> float:
+def agreement_p(everyone: Fold, outputs: Array | None = None) -> float:
     """The one-sided p-value that the two sides share a pattern, with both taken as samples of people.
 
     Permuting the target's labels is not enough. If the target has a strong effect, then a decoder that
@@ -78,11 +80,14 @@ def agreement_p(everyone: Fold) -> float:
 
     The statistic is the product of the target's labels with a ridge's outputs for it. That is a sum over
     pairs of a tested and a training family, and its error is taken over both (Cameron et al. 2011).
+
+    outputs: the `ridge_outputs`, if they are at hand.
     """
+    outputs = ridge_outputs(everyone) if outputs is None else outputs
     tested, trained = everyone.labelled_target, Transfer().whole(everyone).labelled_target
     ours, theirs = (own.deviations(own.targets[:, :, 0]) for own in (tested, trained))
     ours = residuals(ours, basis_of(tested.deviations(fixed_effects(tested))))
-    terms = Groups(tested.families).sums(_ridge_outputs(everyone) * (ours @ theirs.T))
+    terms = Groups(tested.families).sums(outputs * (ours @ theirs.T))
     terms = Groups(trained.families).sums(terms.T).T
 
     # Spread the terms over one list of families, in which a family may be on both sides.
