@@ -89,6 +89,8 @@ def noise_scales(gram: Array, levels: Levels, slack: Array) -> Array:
     With equal noise for everybody, a ridge would favour the class of the less noisy people.
     """
     people = levels.by_person
+    if len(people.sizes) == 1:
+        return slack[:, None] * np.ones(len(gram))
     # Each map's product with each person's mean map, and those of the mean maps with each other.
     with_means = people.means(gram)
     of_means = people.means(with_means.T)
