@@ -3,6 +3,7 @@
 import os
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
+from multiprocessing import get_context
 
 import numpy as np
 import pandas as pd
@@ -41,7 +42,9 @@ def standardized(X, y, people, experiments):
 
 def in_parallel(function, *arguments):
     """One single-threaded worker for each CPU."""
-    with ProcessPoolExecutor(os.cpu_count(), initializer=threadpool_limits, initargs=(1,)) as pool:
+    with ProcessPoolExecutor(
+        os.process_cpu_count(), get_context("fork"), threadpool_limits, (1,)
+    ) as pool:
         return list(pool.map(function, *arguments))
 
 

@@ -183,6 +183,20 @@ def test_nothing_contacts_the_network(tmp_path, code):
     assert done.returncode == 0
 
 
+@pytest.mark.slow
+def test_a_plain_script_runs_once_with_several_workers(tmp_path):
+    write_maps(tmp_path)
+    (tmp_path / "script.py").write_text(
+        "from sidernipype import run_study\n"
+        "print('started', flush=True)\n"
+        "run_study('maps.tsv', 'out', nprocs=2, repeats=1, permutations=0)\n"
+    )
+    done = subprocess.run(
+        [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout) == (0, "started\n"), done.stderr
+
+
 def test_plugins_and_cpu_limits(tmp_path, out, refused, monkeypatch):
     (plugin := tmp_path / "plugin.yml").write_text("plugin: Linear\n")
     assert score(run(EXAMPLES / "lab", out, use_plugin=plugin, nprocs=2)) > 0

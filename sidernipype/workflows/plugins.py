@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import shutil
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from traceback import format_exc
@@ -36,6 +37,8 @@ def choose_plugin(
         "n_procs": budget.cpus,
         "memory_gb": (budget.memory - IDLE) / GB,  # This process needs its share too.
         "raise_insufficient": False,
+        # A worker that is not forked imports the libraries anew, and runs the user's script again.
+        "mp_context": "fork" if sys.platform == "linux" else None,
     }
     if resources.use_plugin:
         import yaml

@@ -90,7 +90,8 @@ class LocalScheduler(Scheduler):
         super().__init__(plugin_args)
         # A worker takes memory even while it waits.
         n_workers = min(plugin_args["n_procs"], max(int(plugin_args["memory_gb"] * GB / IDLE), 1))
-        self._pool = ProcessPoolExecutor(n_workers, initializer=_become_worker)
+        context = multiprocessing.get_context(plugin_args["mp_context"])
+        self._pool = ProcessPoolExecutor(n_workers, context, _become_worker)
         self._running: dict[Future, Any] = {}
         self._workers: set[Any] = set()
 
