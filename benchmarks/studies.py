@@ -26,7 +26,7 @@ from sidernipype.learning.library import relative_units
 CONFIRMING = {"cauvet2009muslang", "ds002", "ds017B", "ds051", "ds108", "ds116"}
 PEERS = {
     "SVM": SVC(kernel="linear", C=10),
-    "logistic regression": LogisticRegression(C=100, max_iter=1000),
+    "logistic regression": LogisticRegression(alpha=0.01, max_iter=1000),
     "shrinkage LDA": LinearDiscriminantAnalysis(solver="lsqr", shrinkage="auto"),
 }
 KINDS = ["single map", "forced choice"]

@@ -56,7 +56,7 @@ def test_zero_cost_hides_a_label_and_stacks_are_separate():
 def test_logistic_equals_scikit_learn(C):
     X, gram, signs = problem(2, 40, 60)
     coef, intercept = solver.solve_logistic(gram, signs, C)
-    model = LogisticRegression(C=C, tol=1e-12, solver="newton-cholesky").fit(X, signs[:, 0])
+    model = LogisticRegression(alpha=1 / C, tol=1e-12, solver="newton-cholesky").fit(X, signs[:, 0])
     np.testing.assert_allclose(
         (gram @ coef + intercept)[:, 0], model.decision_function(X), atol=1e-4
     )
