@@ -36,13 +36,7 @@ def assert_same_scores(folder, demo):
 
 @pytest.mark.parametrize("route", ["wheel", "git"])
 def test_installed_outside_the_checkout(tmp_path, demo, route):
-    """The wheel on this Python, and the git URL on Python 3.13."""
-    call(
-        sys.executable if route == "wheel" else os.environ["PYTHON_313"],
-        "-m",
-        "venv",
-        tmp_path / "env",
-    )
+    call(sys.executable, "-m", "venv", tmp_path / "env")
     pip, sidernipype = tmp_path / "env/bin/pip", tmp_path / "env/bin/sidernipype"
     if route == "wheel":
         call(pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT)
@@ -56,20 +50,33 @@ def test_installed_outside_the_checkout(tmp_path, demo, route):
 
 @pytest.fixture(scope="module")
 def image(tmp_path_factory):
-    """Built on a local Debian base, so that no image registry is needed."""
-    base = "localhost/sidernipype-base"
+    """Built on a local base, of Debian and conda-forge's Python, so that no image registry is needed."""
+    version = (ROOT / ".python-version").read_text().strip()
+    base = f"localhost/sidernipype-base:{version}"
     if subprocess.run([*PODMAN, "image", "exists", base]).returncode:
         archive = tmp_path_factory.mktemp("base") / "base.tar"
+        python = (
+            f"micromamba create -qy -c conda-forge python={version} --relocate-prefix /usr/local"
+        )
         call(
             "mmdebstrap",
             "--variant=apt",
-            "--include=python3,python3-venv,ca-certificates",
+            "--include=ca-certificates",
+            f'--customize-hook=rm -r "$1/usr/local" && {python} --prefix "$1/usr/local"',
             "bookworm",
             archive,
         )
         call(*PODMAN, "import", archive, base)
     bundle = "/etc/ssl/certs/ca-certificates.crt"
-    trust = ["--volume", f"{bundle}:{bundle}:ro", "--network", "host", *LIMITS]
+    trust = [
+        "--volume",
+        f"{bundle}:{bundle}:ro",
+        "--env",
+        f"PIP_CERT={bundle}",
+        "--network",
+        "host",
+        *LIMITS,
+    ]
     call(
         *PODMAN,
         "build",
