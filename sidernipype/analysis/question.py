@@ -67,7 +67,7 @@ class Answer:
     #: Sentences that a user should hear, in the report and in the terminal.
     cautions: list[str] = field(default_factory=list)
 
-    def __or__(self, other: "Answer") -> "Answer":
+    def __or__(self, other: Answer) -> Answer:
         """Both answers as one."""
         joined = {
             name: ours | theirs if isinstance(ours, dict) else ours + theirs

@@ -7,12 +7,10 @@ import re
 from collections.abc import Mapping
 from dataclasses import Field, asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from sidernipype.utils.errors import UsageError, listing
 from sidernipype.utils.files import flatten
-
-Group = TypeVar("Group", "Options", "Inputs", "Resources")
 
 
 def option(default: Any, help: str, metavar: str | None = None, **extra: Any) -> Any:
@@ -273,13 +271,17 @@ def choices(spec: Field) -> tuple[str, ...] | None:
     return get_args(kinds[0]) if len(kinds) == 1 and get_origin(kinds[0]) is Literal else None
 
 
-def build(group: type[Group], values: Mapping[str, Any], base: Path = Path()) -> Group:
+def build[Group: (Options, Inputs, Resources)](
+    group: type[Group], values: Mapping[str, Any], base: Path = Path()
+) -> Group:
     """The options of one group among `values`, checked. Paths are relative to `base`."""
     known = (spec for spec in fields(group) if values.get(spec.name) is not None)
     return group(**{spec.name: _convert(spec, values[spec.name], base) for spec in known})
 
 
-def checked(group: type[Group], values: Mapping[str, Any]) -> Group:
+def checked[Group: (Options, Inputs, Resources)](
+    group: type[Group], values: Mapping[str, Any]
+) -> Group:
     """As `build`, where nothing but this group's options is expected."""
     reject_unknown(values, names_of(group), "The analysis")
     return build(group, values)

@@ -38,7 +38,7 @@ class Budget:
     memory: int
 
     @classmethod
-    def of(cls, resources: Resources) -> "Budget":
+    def of(cls, resources: Resources) -> Budget:
         cpus = resources.nprocs or min([cpu_count(), *_granted("SLURM_CPUS_PER_TASK")])
         threads = resources.omp_nthreads or 8
         # A cluster's nodes are not bound by the machine that submits to them.

@@ -110,7 +110,7 @@ class MapTable:
         return cls(pd.DataFrame(columns), extra.reindex(given.index).fillna(""))
 
     @classmethod
-    def concat(cls, tables: Sequence["MapTable"]) -> Self:
+    def concat(cls, tables: Sequence[MapTable]) -> Self:
         """One table after another, with a new index."""
         frame, extra = (pd.concat(part) for part in zip(*((t.frame, t.extra) for t in tables)))
         return cls.of(frame, extra)

@@ -34,7 +34,7 @@ class Selection:
         return {name: getattr(self, name) for name in names} | {"maps": self.maps.to_json()}
 
     @classmethod
-    def from_json(cls, content: dict[str, Any]) -> "Selection":
+    def from_json(cls, content: dict[str, Any]) -> Selection:
         return replace(cls(**content), maps=MapTable.of(**content["maps"]))
 
     @cached_property

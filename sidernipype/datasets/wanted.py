@@ -14,7 +14,7 @@ class Wanted(NamedTuple):
     needs_condition: bool = True
 
     @classmethod
-    def of(cls, analyses: list[Options], mapped: Iterable[str] = ()) -> "Wanted":
+    def of(cls, analyses: list[Options], mapped: Iterable[str] = ()) -> Wanted:
         """mapped: the conditions that a study file gives other names."""
         columns = (
             c

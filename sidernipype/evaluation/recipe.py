@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -15,7 +15,6 @@ from sidernipype.learning.registry import METHODS
 from sidernipype.learning.scoring import Scorer
 
 Params = dict[str, Any]
-Maps = TypeVar("Maps", bound=Design)
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class Recipe:
         """Whether one fit serves many permutations."""
         return self.info.batched and self.search == "none"
 
-    def restrict(self, fold: Maps) -> Maps:
+    def restrict[Maps: Design](self, fold: Maps) -> Maps:
         """The maps that this method reads. One that ignores sources ignores the library too."""
         if self.info.sources != "ignored":
             return fold

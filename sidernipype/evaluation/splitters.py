@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sidernipype.evaluation.recipe import Maps, Recipe
+from sidernipype.evaluation.recipe import Recipe
 from sidernipype.learning.arrays import Array
 from sidernipype.learning.design import Design
 
@@ -29,14 +29,14 @@ class Scheme:
     def follows_labels(self, design: Design) -> bool:
         return design.stratified and not self.fixed
 
-    def restrict(self, everyone: Maps, recipe: Recipe) -> Maps:
+    def restrict[Maps: Design](self, everyone: Maps, recipe: Recipe) -> Maps:
         """The maps that a method reads in any fold."""
         return recipe.restrict(everyone)
 
-    def split(self, everyone: Maps, people: Array) -> tuple[Maps, Array]:
+    def split[Maps: Design](self, everyone: Maps, people: Array) -> tuple[Maps, Array]:
         """The fold that holds these people out, and the positions of the maps that it predicts."""
         return everyone.hold_out(people)
 
-    def whole(self, everyone: Maps) -> Maps:
+    def whole[Maps: Design](self, everyone: Maps) -> Maps:
         """The fold of the final fit, which holds nobody out."""
         return everyone

@@ -9,9 +9,10 @@ from scipy.special import stdtr
 
 from sidernipype.evaluation.crossval import HeldOut, cross_validate
 from sidernipype.evaluation.fixed import without_covariates
-from sidernipype.evaluation.recipe import Maps, Recipe
+from sidernipype.evaluation.recipe import Recipe
 from sidernipype.evaluation.splitters import Scheme
 from sidernipype.learning.arrays import Groups
+from sidernipype.learning.design import Design
 from sidernipype.learning.fold import Fold
 from sidernipype.learning.noise import plain_ridge, trust_in_covariance
 from sidernipype.learning.nuisance import basis_of, fixed_effects, residuals
@@ -22,20 +23,20 @@ from sidernipype.learning.solvers.ridge import left_out_errors
 class Transfer(Scheme):
     """Each fold trains on the sources, without the people whose target maps it predicts."""
 
-    def restrict(self, everyone: Maps, recipe: Recipe) -> Maps:
+    def restrict[Maps: Design](self, everyone: Maps, recipe: Recipe) -> Maps:
         as_one = replace(everyone, target=np.ones(len(everyone), bool))
         return replace(recipe.restrict(as_one), target=everyone.target)
 
-    def split(self, everyone: Maps, people: Array) -> tuple[Maps, Array]:
+    def split[Maps: Design](self, everyone: Maps, people: Array) -> tuple[Maps, Array]:
         held = np.isin(everyone.families, everyone.families[np.isin(everyone.people, people)])
         test = np.flatnonzero(held & everyone.target & everyone.train)
         return _trained_on(everyone, ~held & ~everyone.target, test), test
 
-    def whole(self, everyone: Maps) -> Maps:
+    def whole[Maps: Design](self, everyone: Maps) -> Maps:
         return _trained_on(everyone, ~everyone.target, np.flatnonzero(everyone.target))
 
 
-def _trained_on(everyone: Maps, train: Array, test: Array) -> Maps:
+def _trained_on[Maps: Design](everyone: Maps, train: Array, test: Array) -> Maps:
     """A method takes the experiments that it trains on for its target."""
     fold = everyone.select(np.flatnonzero(train), test)
     return replace(fold, target=np.ones(len(fold), bool))

@@ -65,7 +65,7 @@ def blaming(path: str | Path) -> Iterator[None]:
     require(path)
     try:
         yield
-    except (UserError, MemoryError):
+    except UserError, MemoryError:
         raise
     except Exception as error:
         with open(path, "rb") as file:

@@ -27,7 +27,7 @@ class Volume:
     affine_rows: tuple[float, ...]
 
     @classmethod
-    def of(cls, image: Any) -> "Volume":
+    def of(cls, image: Any) -> Volume:
         return cls(tuple(map(int, image.shape[:3])), tuple(image.affine.ravel().tolist()))
 
     @property
@@ -45,7 +45,7 @@ class Volume:
     def image(self, values: Array) -> nib.Nifti1Image:
         return nib.Nifti1Image(self.unravel(values), self.affine)
 
-    def box(self, first: Array, last: Array) -> "Volume":
+    def box(self, first: Array, last: Array) -> Volume:
         """The grid from one voxel to another, either of which may lie beyond this grid's edge."""
         affine = self.affine @ from_matvec(np.eye(3), first)
         return Volume(tuple((last - first + 1).tolist()), tuple(affine.ravel().tolist()))
@@ -57,7 +57,7 @@ class Volume:
         """(n, 3) in mm."""
         return apply_affine(self.affine, self.voxels(index))
 
-    def shares_lattice(self, other: "Volume") -> bool:
+    def shares_lattice(self, other: Volume) -> bool:
         """Whether our voxel centres are the other's, however the axes are flipped or cropped."""
         corners = np.indices((2, 2, 2)).reshape(3, -1).T * (np.array(self.shape) - 1)
         mapping = np.linalg.inv(other.affine) @ self.affine

@@ -14,7 +14,7 @@ from sidernipype.images.mask import Mask
 from sidernipype.utils.errors import DataError
 from sidernipype.utils.files import read_json, stamp, write_json
 from sidernipype.utils.progress import tracked
-from sidernipype.utils.threads import Value, in_order
+from sidernipype.utils.threads import in_order
 
 _BLOCK_BYTES = 1 << 26
 _WIDEST_BLOCK = 4096
@@ -113,7 +113,7 @@ class Matrix:
     def blocks(self, pooled: bool = False, target_only: bool = False) -> Iterator[Array]:
         return (self.block(part, pooled, target_only).values for part in self.parts())
 
-    def each_block(
+    def each_block[Value](
         self,
         function: Callable[[Block, range], Value],
         pooled: bool = False,

@@ -30,7 +30,7 @@ def our_record(sidecar: Path) -> dict[str, Any]:
     try:
         content = json.loads(sidecar.read_bytes())
         return content if content["GeneratedBy"] == _MAKER else {}
-    except (OSError, ValueError, KeyError, TypeError):
+    except OSError, ValueError, KeyError, TypeError:
         return {}
 
 

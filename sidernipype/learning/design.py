@@ -47,7 +47,7 @@ class Design:
     )
 
     @staticmethod
-    def of(labels: Array, n_classes: int | None, people: Array, **known: Any) -> "Design":
+    def of(labels: Array, n_classes: int | None, people: Array, **known: Any) -> Design:
         """From (n_train,) labels. What is not given is the same for all maps, and nobody is related."""
         same, none = np.zeros(len(people), int), np.empty((len(people), 0))
         blank: dict[str, Any] = dict.fromkeys(("experiments", "runs", "sites", "strata"), same)

@@ -83,12 +83,12 @@ class Summary:
     weights: Array
 
     @classmethod
-    def joined(cls, parts: Sequence["Summary"], r: int) -> "Summary":
+    def joined(cls, parts: Sequence[Summary], r: int) -> Summary:
         parts = [cls(np.zeros((r, r)), np.empty((0, r)), np.empty((0, r)), np.empty(0)), *parts]
         noise, *rest = zip(*(vars(part).values() for part in parts))
         return cls(np.sum(noise, axis=0), *map(np.concatenate, rest))
 
-    def turned(self, turn: Array) -> "Summary":
+    def turned(self, turn: Array) -> Summary:
         """In other coordinates, in which a row x is x @ turn."""
         return Summary(
             turn.T @ self.noise @ turn, self.contrasts @ turn, self.activations @ turn, self.weights
@@ -107,7 +107,7 @@ class LibraryMaps:
     runs: Array
     conditions: Array
 
-    def __getitem__(self, which: Array) -> "LibraryMaps":
+    def __getitem__(self, which: Array) -> LibraryMaps:
         return LibraryMaps(*(column[which] for column in vars(self).values()))
 
     def summary(self) -> Summary:

@@ -136,7 +136,7 @@ class Prior:
     design: Design
 
     @cached_property
-    def alone(self) -> "Prior":
+    def alone(self) -> Prior:
         """Without the library. It is kept, so that all folds share its kernel."""
         if self.frame.fixed is None:
             return self

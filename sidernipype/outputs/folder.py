@@ -117,7 +117,7 @@ def exclusive(folder: Path) -> Iterator[None]:
             raise OutputError(
                 f"{folder.parent} is in use by another run. Wait for it, or use another folder."
             ) from None
-        except (OSError, NotImplementedError):  # Some cluster file systems have no locks.
+        except OSError, NotImplementedError:  # Some cluster file systems have no locks.
             pass
         yield
 

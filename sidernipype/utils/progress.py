@@ -5,9 +5,8 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TypeVar, cast
+from typing import cast
 
-Item = TypeVar("Item")
 #: A listener hears at most once in this many seconds.
 INTERVAL = 0.5
 
@@ -51,7 +50,7 @@ def stage(start: float, stop: float) -> Iterator[None]:
         state.start, state.width = outer
 
 
-def tracked(items: Iterable[Item], n: int | None = None) -> Iterator[Item]:
+def tracked[Item](items: Iterable[Item], n: int | None = None) -> Iterator[Item]:
     """The items, each as an equal stage. n: how many there are, if they have no length."""
     n = max(len(cast(Sized, items)) if n is None else n, 1)
     for number, item in enumerate(items):

@@ -3,15 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 from threadpoolctl import threadpool_limits
 
-Item = TypeVar("Item")
-Value = TypeVar("Value")
 
-
-def in_order(
+def in_order[Item, Value](
     function: Callable[[Item], Value], items: Iterable[Item], n_threads: int
 ) -> Iterator[Value]:
     """`map` in threads, with few results waiting at a time. BLAS gets one thread, as more change its rounding."""

@@ -46,7 +46,7 @@ def choose_plugin(
         try:
             settings = yaml.safe_load(read_text(resources.use_plugin))
             name, arguments = settings["plugin"], arguments | (settings.get("plugin_args") or {})
-        except (yaml.YAMLError, KeyError, TypeError):
+        except yaml.YAMLError, KeyError, TypeError:
             raise UsageError(
                 f"--use-plugin {resources.use_plugin} must be YAML with plugin and plugin_args."
             ) from None

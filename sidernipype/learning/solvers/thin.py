@@ -21,7 +21,7 @@ class Thin:
         return self.blocks.shape
 
     @property
-    def T(self) -> "Thin":
+    def T(self) -> Thin:
         return Thin(self.blocks, self.right, self.left)
 
     def __matmul__(self, values: Array) -> Array:
