@@ -152,9 +152,8 @@ class ClosedForm:
         trusts = (
             trust_in(hidden, alone, own * others, others.shape[2] - 1) for own in fitted.gains
         )
-        return np.sum(
-            [own * trust[families, None, None] for own, trust in zip(fitted.gains, trusts)], axis=0
-        )
+        lent = [own * trust[families, None, None] for own, trust in zip(fitted.gains, trusts)]
+        return np.sum(lent, axis=0)
 
     def statistics(self, fitted: Fitted) -> Array:
         """(m, 1 + P) the test's statistic, for the true labels and then for each permutation.

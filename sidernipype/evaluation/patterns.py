@@ -77,7 +77,7 @@ class VoxelTest:
     def p_values(self, parts: Iterable[tuple[Array, Array]]) -> Array:
         """(V, c) from what each block gave."""
         observed, highest = zip(*parts)
-        null, n = np.max(highest, axis=0)[1:], len(self.signs)
+        null, n = np.stack(highest).max(axis=0)[1:], len(self.signs)
         if not all(test.balanced for test in self.tests):
             null *= n / (n - 1)  # Correct for the degree of freedom that the fit used.
         # Lower the observed values slightly, so that single precision cannot break a tie in their favour.

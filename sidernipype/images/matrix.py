@@ -154,7 +154,7 @@ def standardize(maps: Array, weights: Array | None) -> tuple[Array, Array]:
         maps -= mean
         deviation = np.sqrt(np.einsum("ij,ij->j", maps, maps) / len(maps))
     else:
-        known = True if maps.all() else maps != 0
+        known: Any = True if maps.all() else maps != 0
         total = np.maximum(weights.sum() if known is True else weights @ known, 1e-30)
         mean = np.zeros(maps.shape[1], np.float32)
         for _ in range(2):  # The second pass removes the rounding error of a large mean.

@@ -53,7 +53,7 @@ def spheres(
         raise UsageError(
             f"--searchlight {radius:g}: a sphere may hold {_MOST_SPHERE_VOXELS} voxels. Use a smaller one."
         )
-    offsets = np.indices(2 * reach + 1).reshape(3, -1).T - reach
+    offsets = np.indices(tuple(2 * reach + 1)).reshape(3, -1).T - reach
     offsets = offsets[np.linalg.norm(offsets @ axes.T, axis=1) <= radius + 1e-6]
     lookup, voxels = np.full(np.array(grid.shape) + 2 * reach, -1), grid.voxels(index) + reach
     # The last axis rises with the index, so the spheres lie in a slab.

@@ -70,7 +70,7 @@ class Fit:
             return fold.gram @ self.dual + fold.prior.coordinates[fold.rows] @ self.along
         if self.dual is not None:
             return fold.gram @ self.dual
-        assert fold.all_voxels is not None
+        assert fold.all_voxels is not None and self.weights is not None
         return (fold.all_voxels.T @ self.weights)[fold.rows]
 
     def intercept(self, fold: Fold) -> Array:

@@ -44,9 +44,9 @@ def _alike_pairs(gram: Array, people: Array, fixed: Array) -> Array:
     if n < 5 or n - _RIDGE * np.trace(precision) < min(n / 3, 15):
         return np.empty((0, 2), int)
     first, second = np.triu_indices(n, 1)
-    partial = -precision[first, second] / np.sqrt(
-        np.diag(precision)[first] * np.diag(precision)[second]
-    )
+    diagonal = np.diag(precision)
+    scale = np.sqrt(diagonal[first] * diagonal[second])
+    partial = -precision[first, second] / scale
     excess = partial - np.median(partial)
     scores = excess * (excess > _LEAST_EXCESS) / (1.48 * np.median(np.abs(excess)) + 1e-12)
     # With few people the standard deviation is uncertain, so the limits come from Student's t.

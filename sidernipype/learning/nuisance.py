@@ -86,7 +86,8 @@ def fit_without_covariates(method: Callable[[Fold], Fit], fold: Fold) -> Fit:
     if not (columns := covariate_columns(fold, fold.train)).size:
         return method(fold)
     # Each column of `slopes` has weights on the maps. Their weighted sum is a covariate's effect.
-    slopes = np.linalg.pinv(columns * fold.train[:, None], rcond=1e-8).T
+    trained = columns * fold.train[:, None]
+    slopes = np.linalg.pinv(trained, rcond=1e-8).T
     voxels = fold.all_voxels
     if voxels is not None:
         voxels = voxels.take(fold.rows, axis=1)

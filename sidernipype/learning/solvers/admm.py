@@ -61,7 +61,7 @@ def solve_hinge(
     rounding = 1e-6 * np.abs(coef)
     intercept = _intercept(linear - gram @ coef, coef + rounding < high, coef - rounding > low)
     for *stack, column in np.argwhere(~done):
-        at = (*stack, slice(None), column)
+        at: tuple = (*stack, slice(None), column)
         problem = gram[*stack], linear[at], low[at], high[at]
         coef[at], intercept[at], _ = interior_point(*problem, factor_of(*stack))
     return coef / scale, intercept
@@ -73,8 +73,8 @@ def _resolvent(gram: Array, factor: Array | None, rho: float, dtype: type) -> Ca
         return (_RELAXATION * rho * bordered_inverse(gram, rho)[0]).astype(dtype).__matmul__
     centered = factor - factor.mean(axis=0)
     solved = np.linalg.solve(centered.T @ centered + rho * np.eye(factor.shape[1]), centered.T)
-    left = np.c_[centered, np.ones(len(gram))].astype(dtype)
-    right = np.r_[solved, np.full((1, len(gram)), 1 / len(gram))].astype(dtype)
+    left: Array = np.c_[centered, np.ones(len(gram))].astype(dtype)
+    right: Array = np.r_[solved, np.full((1, len(gram)), 1 / len(gram))].astype(dtype)
     return lambda values: _RELAXATION * (values - left @ (right @ values))
 
 
