@@ -1,5 +1,6 @@
 """A library of other experiments helps where it is alike, costs nothing where it is not, and never leaks."""
 
+import re
 import zipfile
 
 import numpy as np
@@ -180,7 +181,8 @@ def test_the_command_reports_the_gain_and_a_saved_library_gives_the_same(tables,
         atol=1e-3,
     )
     assert not any(name.startswith("maps") for name in zipfile.ZipFile(saved).namelist())
-    assert "e100" not in str(Library.load(saved).about)
+    # A checksum may hold these characters by chance.
+    assert "e100" not in re.sub(r"[0-9a-f]{16}", "", str(Library.load(saved).about))
 
 
 @pytest.mark.parametrize("kind", ["features", "images", "reduced"])
