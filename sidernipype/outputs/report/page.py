@@ -2,12 +2,13 @@
 
 import base64
 from collections import defaultdict
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from sidernipype.images.grids import Features
 from sidernipype.images.meshes import hemispheres_of, meshes_for
@@ -206,7 +207,8 @@ def _crossed(sections: list[Section]) -> pd.DataFrame:
     return table.reset_index(names="trained on", allow_duplicates=True)
 
 
-def render(sections: list[Section], shared_figures: dict[str, Shown]) -> str:
+@cache
+def _page() -> Template:
     environment = Environment(
         loader=PackageLoader("sidernipype.outputs.report", ""),
         autoescape=True,
@@ -218,6 +220,10 @@ def render(sections: list[Section], shared_figures: dict[str, Shown]) -> str:
         "heading": lambda name: name.replace("_", " "),
         "place": "{:g}".format,
     }
+    return environment.get_template("page.html")
+
+
+def render(sections: list[Section], shared_figures: dict[str, Shown]) -> str:
     answer, several = sections[0].wording.answer(), {}
     if len(sections) > 1:
         several = {
@@ -240,7 +246,6 @@ def render(sections: list[Section], shared_figures: dict[str, Shown]) -> str:
     viewing = {"niivue": "", "template": ""}
     if any(section.viewer for section in sections):
         viewing = {"niivue": niivue(), "template": encoded(template())}
-    page = environment.get_template("page.html")
-    return page.render(
+    return _page().render(
         sections=sections, answer=answer, shared_figures=shared_figures, **several, **viewing
     )
