@@ -316,6 +316,7 @@ def test_subjects_run_side_by_side_and_group_reuses_their_maps(preprocessed, out
     assert set(run(out, out.parent / "again").predictions["condition"]) == {"go", "successful stop"}
 
 
+@pytest.mark.slow
 def test_group_finds_the_maps_of_a_participant_run_without_their_origin(preprocessed, out):
     elsewhere = shutil.move(preprocessed / "derivatives/fmriprep", out.parent / "fmriprep")
     made = participant(preprocessed, out, "-d", elsewhere, "--smoothing-fwhm", 5)

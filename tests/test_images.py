@@ -191,6 +191,7 @@ def test_copies_are_refused(study, refused):
     )
 
 
+@pytest.mark.slow
 def test_templates_are_never_mixed_in_silence(study, refused, out):
     table, path, files = study
     spaces = np.where(table.index < 6, "MNI152NLin6Asym", "MNI152NLin2009cAsym")

@@ -52,6 +52,7 @@ def test_false_positives_come_at_the_nominal_rate(design):
 
 
 @pytest.mark.parametrize("between", [False, True])
+@pytest.mark.slow
 def test_predicting_a_number_from_noise(between):
     scheme, rows, spheres = Scheme(5, 1), [], []
     for seed in range(100):
@@ -183,6 +184,7 @@ def test_the_pattern_finds_the_effect_and_not_the_voxel_that_cancels_noise(tmp_p
     )
 
 
+@pytest.mark.slow
 def test_regions_and_searchlight(tmp_path, out, refused):
     write_maps(tmp_path, 12, n_runs=2)
     labels = np.ones((SHAPE[0] + 1, *SHAPE[1:]))
@@ -252,6 +254,7 @@ def test_the_dataset_itself_as_the_label(tmp_path, out):
     assert set(run(path, out, label_column="dataset").predictions["condition"]) == {"a", "b"}
 
 
+@pytest.mark.slow
 def test_every_reported_score_is_at_chance_on_noise(tmp_path, out):
     rows = []
     for seed in range(6):

@@ -58,6 +58,7 @@ def test_one_label_per_person_with_a_source_and_balanced_sites(method, published
 
 
 @pytest.mark.parametrize("params", [{"eliminate": True}, {"n_diverse": 2}, {"voting": "hard"}])
+@pytest.mark.slow
 def test_the_extensions_of_msl(params):
     folds = (fold_of(*simulate(seed, 10, 4, n_voxels=60)) for seed in range(12))
     assert_chance([accuracy(fold, "msl-ensemble", n_estimators=5, **params) for fold in folds], 30)

@@ -294,6 +294,7 @@ def test_a_library_that_does_not_fit_is_refused_with_what_differs(tables, tmp_pa
     assert "Give --reduce" in refused(65, images, "--library", tmp_path / "features.npz")
 
 
+@pytest.mark.slow
 def test_a_study_file_a_workflow_and_the_interfaces_agree(tables, tmp_path, out, monkeypatch):
     (lab, library), quick = tables, {"repeats": 1, "permutations": 0}
     (study := tmp_path / "study.toml").write_text(
@@ -325,6 +326,7 @@ def test_a_study_file_a_workflow_and_the_interfaces_agree(tables, tmp_path, out,
     )
 
 
+@pytest.mark.slow
 def test_real_studies(shared, out):
     folders = sorted(shared.glob("studies/*/"))
     options = {

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from helpers import EXAMPLES, ROOT
 
 from sidernipype import __version__
@@ -21,6 +22,7 @@ def test_imports_point_one_way():
         assert [name for name in imported if order.index(name) > own] == [], path
 
 
+@pytest.mark.slow
 def test_the_boutiques_descriptor_is_current_valid_and_runs(tmp_path):
     path = ROOT / "boutiques.json"
     assert json.loads(path.read_text()) == json.loads(json.dumps(descriptor()))

@@ -79,6 +79,7 @@ def test_the_first_screen_has_the_question_and_its_answer(demo, page):
     )
 
 
+@pytest.mark.slow
 def test_each_peak_takes_the_viewer_to_the_tables_place_and_value(everywhere, page):
     page.goto(everywhere.report.as_uri())
     peaks = pd.read_csv(everywhere.output_dir / "group/word/peaks.tsv", sep="\t")
@@ -128,6 +129,7 @@ def test_the_viewer_follows_the_keyboard_the_mouse_and_the_switch(everywhere, pa
         assert coloured() > 1.5 * significant
 
 
+@pytest.mark.slow
 def test_it_fits_a_narrow_window_and_prints_whole(everywhere, page):
     page.set_viewport_size({"width": 360, "height": 700})
     page.goto(everywhere.report.as_uri())
@@ -165,6 +167,7 @@ def test_firefox_shows_the_same_values(everywhere, tmp_path):
 
 
 @pytest.mark.figures
+@pytest.mark.slow
 def test_users_text_stays_text(tmp_path, page):
     conditions, task = ["<script>x()</script> é", r"$\frac{ = ../../b"], "../<b>tâche $HOME=1"
     folder = tmp_path / "my stüdy <1> $x=y"

@@ -28,6 +28,7 @@ from sidernipype.workflows.progress import Underway
 from sidernipype.workflows.run import run_level
 
 
+@pytest.mark.slow
 def test_a_large_atlas_gives_the_same_regions_in_any_number_of_jobs(tmp_path, out, monkeypatch):
     write_maps(tmp_path, 16, n_runs=2)
     labels = 1 + np.arange(np.prod(SHAPE)).reshape(SHAPE) // 14

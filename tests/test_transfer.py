@@ -56,6 +56,7 @@ def experiments(folder, signs, n_people=10, **names):
     return write_study(folder, table, change=plant)
 
 
+@pytest.mark.slow
 def test_the_matrix_shows_which_patterns_carry_over(tmp_path, out):
     path = experiments(tmp_path, {"x": 1, "y": 1, "z": -1, "other": 1}, other={"a": "a", "b": "c"})
     results = run(path, out, cross=True, permutations=199)

@@ -174,6 +174,7 @@ assert "NIPYPE_NO_ET" not in os.environ
 
 
 @pytest.mark.parametrize("code", [THE_COMMAND, THE_WORKFLOWS], ids=["command", "workflows"])
+@pytest.mark.slow
 def test_nothing_contacts_the_network(tmp_path, code):
     """The guard ends the process before any connection or look-up is made."""
     environment = {name: value for name, value in os.environ.items() if not name.endswith("NO_ET")}
