@@ -105,6 +105,7 @@ def write_feat(folder, maps, matrix=None):
         "run{r}/P{s}.feat",
     ],
 )
+@pytest.mark.slow
 def test_feat_layouts_reruns_and_registration(tmp_path, out, layout, refused):
     rng = np.random.default_rng(0)
     for subject, run_number in np.ndindex(6, 2):

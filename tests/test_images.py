@@ -97,6 +97,7 @@ def as_a_pair(values, path):
         as_a_pair,
     ],
 )
+@pytest.mark.slow
 def test_the_same_result(study, out, change):
     table, path, files = study
     expected, weights = decisions(run(path, out)), load(image_of(out))

@@ -42,6 +42,7 @@ from sidernipype.evaluation.splitters import Scheme
         *("8 noisier patients of 32", "group × condition", "a site has most patients"),
     ],
 )
+@pytest.mark.slow
 def test_false_positives_come_at_the_nominal_rate(design):
     studies = pd.DataFrame(
         significance(*prepared(design, 0, seed), Scheme(3, 1, seed), 19, 0) for seed in range(20)

@@ -209,6 +209,7 @@ def test_the_model_gives_the_decisions_for_unlabelled_maps(tmp_path, out, kind):
 
 
 @pytest.mark.parametrize("link", ["table", "dataset", "copy", "family"])
+@pytest.mark.slow
 def test_a_held_out_persons_library_maps_change_nothing_for_them(tmp_path, out, refused, link):
     """The library has the target's people in three other experiments, and may have the target too."""
     parts = [experiment(seed, 8, conditions="ab" if seed == 0 else "uvw") for seed in range(4)]
